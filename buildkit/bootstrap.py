@@ -1,0 +1,136 @@
+"""Makes the toolkit's own dependencies importable on a bare Python.
+
+Those that are missing go into a private folder in the cache, never into the user's environment.
+"""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from buildkit import console, locations
+from buildkit.errors import BuildkitError, Refusal, StepError
+
+REQUIREMENTS = (
+    "cattrs>=24.1",
+    "packaging>=26.1",
+    "pip>=23.1",
+    "pyelftools>=0.31",
+    "rich>=13.7",
+    "tomli-w>=1.0",
+)
+BACKPORTS = ("tomli>=2.0",)  # for Python 3.10
+
+
+def requirements_for(python: tuple[int, int]) -> tuple[str, ...]:
+    return REQUIREMENTS + (BACKPORTS if python < (3, 11) else ())
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def _is_met(requirement: str) -> bool:
+    name, oldest = requirement.split(">=")
+    try:
+        return _numbers(importlib.metadata.version(name) or "") >= _numbers(oldest)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
+def _install_command() -> list[str]:
+    """Any installer that this Python has, down to the pip wheel that `ensurepip` keeps."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip", "install", "--no-input"]
+    folders = (
+        Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"),
+        Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or "/usr/share/python-wheels"),
+    )
+    if uv := shutil.which("uv"):
+        return [uv, "pip", "install", "--python", sys.executable]
+    for folder in folders:
+        for wheel in folder.glob("pip-*.whl"):
+            return [sys.executable, str(wheel / "pip"), "install", "--no-input"]
+    raise Refusal(
+        f"{sys.executable} has neither pip nor ensurepip, and uv is not on PATH.",
+        "sudo apt install python3-pip python3-venv   (Fedora: sudo dnf install python3-pip)",
+    )
+
+
+def _fetch(missing: Sequence[str], folder: Path, sources: argparse.Namespace) -> None:
+    console.say(f"Fetching buildkit's own dependencies into {folder}", sys.stderr)
+    options = ["--only-binary", ":all:"]
+    if sources.wheelhouse:
+        options += ["--find-links", Path(sources.wheelhouse).absolute().as_uri()]
+    options += ["--no-index"] * sources.offline + ["--no-deps"] * sources.no_deps
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        staged = Path(scratch, "packages")
+        done = subprocess.run(
+            [*_install_command(), "--target", str(staged), *options, *missing],
+            env={**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"},
+            cwd=scratch,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if done.returncode:
+            raise StepError(
+                f"Could not fetch buildkit's own dependencies: {', '.join(missing)}.",
+                "Check the network and pip's index settings. With no network, pass --wheelhouse "
+                "DIR, made by `buildkit wheelhouse DIR` on a connected machine.",
+                details="\n".join(done.stderr.splitlines()[-6:]),
+            )
+        try:
+            staged.rename(folder)
+        except OSError:
+            if not folder.is_dir():  # or else another run has just made the same folder
+                raise
+
+
+def ensure_dependencies(argv: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--wheelhouse", nargs="?")
+    parser.add_argument("--offline", action="store_true")
+    parser.add_argument("--no-deps", action="store_true")
+    sources, _ = parser.parse_known_args(argv)
+
+    # An interrupted install may have left this very environment's copies half written.
+    distrust = locations.journal(Path(sys.prefix)).exists() and not sources.no_deps
+    wanted = requirements_for(sys.version_info[:2])
+    missing = [each for each in wanted if distrust or not _is_met(each)]
+    if not missing:
+        return
+    key = (missing, sys.implementation.cache_tag, sysconfig.get_platform())
+    whole = locations.cache("tools") / locations.digest(*key)
+    partial = locations.cache("tools") / locations.digest(*key, "no-deps")
+    folder = partial if sources.no_deps and not whole.is_dir() else whole
+    if not folder.is_dir():
+        _fetch(missing, folder, sources)
+    sys.path.insert(0, str(folder))
+
+
+def main(argv: Sequence[str]) -> int:
+    """The command line, for a Python that may have nothing installed."""
+    try:
+        try:
+            ensure_dependencies(argv)
+        except OSError as error:
+            fix = "Point BUILDKIT_CACHE_DIR at a writable folder with free space."
+            raise StepError(f"Could not write to the cache: {error}", fix) from error
+    except BuildkitError as error:
+        console.show_error(error, as_json="--json" in argv)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    from buildkit import cli
+
+    return cli.main(argv)

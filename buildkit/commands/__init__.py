@@ -1,0 +1,19 @@
+"""One module for each subcommand, named after it.
+
+A module gives `add_arguments(parser)` and `run(arguments) -> int`. Only the one that is asked for
+is imported, which keeps the quick commands quick.
+"""
+
+COMMANDS = {
+    "install": "probe, plan, install, build, package and verify",
+    "plan": "say what an install would do, and why; change nothing",
+    "doctor": "check this machine, with a fix for each fault",
+    "build": "compile and install the delegate for the packages already installed",
+    "verify": "export a model, run it on the delegate and compare it with eager PyTorch",
+    "env": "print the toolkit and compiler that the install chose, as shell variables",
+    "wheelhouse": "collect all that an offline install needs",
+    "check": "say whether a program can run here, without running it",
+    "bundle": "make a folder that runs a program with no Python",
+    "graph": "print the native targets, their dependencies and their visibility",
+    "ci-matrix": "print the CI matrix that the compatibility table allows",
+}

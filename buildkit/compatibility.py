@@ -1,0 +1,180 @@
+"""What works with what. A new CUDA, torch or executorch release is a new row here.
+
+The planner, the doctor, the CI matrix and docs/compatibility.md all read these tables.
+`install_utils` does too, so this module uses the standard library alone.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+Release = tuple[int, int]
+
+PYTORCH_INDEX = "https://download.pytorch.org/whl"
+CHANNELS = ("stable", "test", "nightly")
+# Only these are ever taken from PyTorch's index; it also mirrors stale copies of other projects.
+PYTORCH_PROJECTS = (
+    "torch",
+    "executorch",
+    "torchvision",
+    "torchao",
+    "triton",
+    "pytorch-triton",
+    "pytorch-tokenizers",
+)
+
+PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64")
+OLDEST_GLIBC = (2, 28)
+OLDEST_COMPILER = {"gcc": 9, "clang": 10, "msvc": 1920}
+# Built where no GPU says otherwise, as far as the toolkit has them. sm_80 code runs on 86 and 89.
+DEFAULT_ARCHITECTURES = (80, 90, 100, 120)
+# Jetson chips that run no other chip's code, although they share its major number.
+STANDALONE_ARCHITECTURES = (53, 62, 72, 87, 101)
+# Code from any toolkit of a major version runs on this driver or a newer one.
+DRIVER_FLOOR = {12: 525, 13: 580}
+
+
+@dataclass(frozen=True)
+class Cuda:
+    version: Release
+    architectures: tuple[int, ...]
+    newest_compiler: Mapping[str, int]  # gcc and clang by major version, MSVC by _MSC_VER
+    wheels: str | None = None  # the `cuda-toolkit` release that pins NVIDIA's wheels as one set
+
+
+@dataclass(frozen=True)
+class Torch:
+    version: str  # the newest patch of its series
+    pythons: tuple[Release, Release]
+    default_variant: str  # what the default index serves on Linux; elsewhere it is "cpu"
+    variants: tuple[str, ...]  # on PyTorch's index, beside "cpu"
+    torchvision: str
+    unconfirmed_variants: tuple[str, ...] = ()  # offered only once an index lists them
+
+
+@dataclass(frozen=True)
+class ExecuTorch:
+    version: str  # the newest patch of its series
+    pythons: tuple[Release, Release]
+    torches: tuple[Release, ...]
+    systems: tuple[str, ...]  # where its wheel carries a C++ SDK
+    torchao: str
+    exact_torch: str | None = None  # its own pin, if it declares one
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The GPUs that one CUDA build of torch has code for."""
+
+    x86_64: tuple[int, ...]
+    aarch64: tuple[int, ...]
+
+
+_SM_12_6 = (50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90)
+_SM_12_8 = (*_SM_12_6, 100, 101, 120)
+_SM_12_9 = tuple(sorted((*_SM_12_8, 103, 121)))
+_SM_13_0 = (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)
+_SM_13_4 = tuple(sorted((*_SM_13_0, 107)))
+
+CUDA = (
+    Cuda((12, 6), _SM_12_6, {"gcc": 13, "clang": 18, "msvc": 1949}),
+    Cuda((12, 8), _SM_12_8, {"gcc": 14, "clang": 19, "msvc": 1949}),
+    Cuda((12, 9), _SM_12_9, {"gcc": 14, "clang": 19, "msvc": 1949}),
+    Cuda((13, 0), _SM_13_0, {"gcc": 15, "clang": 20, "msvc": 1949}, wheels="13.0.3"),
+    Cuda((13, 1), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1949}),
+    Cuda((13, 2), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1959}, wheels="13.2.2"),
+    Cuda((13, 3), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1959}),
+    Cuda((13, 4), _SM_13_4, {"gcc": 16, "clang": 22, "msvc": 1959}, wheels="13.4.3"),
+    Cuda((13, 5), _SM_13_4, {"gcc": 16, "clang": 22, "msvc": 1959}),
+)
+
+_PY_310_314 = ((3, 10), (3, 14))
+_PY_311_315 = ((3, 11), (3, 15))
+
+# Newest first, here and below.
+TORCH = (
+    Torch("2.15.0", _PY_311_315, "cu132", ("cu132", "cu134"), "0.29.2", ("cu130",)),
+    Torch("2.14.1", _PY_310_314, "cu130", ("cu126", "cu130", "cu132"), "0.29.1"),
+    Torch("2.13.0", _PY_310_314, "cu130", ("cu126", "cu130", "cu132"), "0.28.0", ("cu129",)),
+    Torch("2.12.1", _PY_310_314, "cu130", ("cu126", "cu130", "cu132"), "0.27.1", ("cu129",)),
+    Torch("2.11.0", _PY_310_314, "cu130", ("cu126", "cu128", "cu129", "cu130"), "0.26.0"),
+)
+
+EXECUTORCH = (
+    ExecuTorch("1.6.0", _PY_311_315, ((2, 15),), ("linux", "windows"), ">=0.18.0", "2.15.0"),
+    ExecuTorch(
+        "1.5.1", _PY_310_314, ((2, 14), (2, 13), (2, 12), (2, 11)), ("linux",), ">=0.18.0,<0.19"
+    ),
+)
+
+_CUDA_13_BUILD = Variant((75, 80, 86, 90, 100, 120), (80, 90, 100, 110, 120))
+VARIANTS = {
+    "cu126": Variant((50, 60, 70, 75, 80, 86, 90), (80, 90)),
+    "cu128": Variant((75, 80, 86, 90, 100, 120), (80, 90, 100, 120)),
+    "cu129": Variant((75, 80, 86, 90, 100, 120), (80, 90, 100, 120)),  # taken to be as cu128
+    "cu130": _CUDA_13_BUILD,
+    "cu132": _CUDA_13_BUILD,
+    "cu134": _CUDA_13_BUILD,
+}
+
+SUPPORTED_CUDA_VERSIONS = tuple(row.version for row in CUDA)
+OLDEST_PYTHON = min(row.pythons[0] for row in EXECUTORCH)
+NEWEST_PYTHON = max(row.pythons[1] for row in EXECUTORCH)
+
+
+def release(version: str) -> Release:
+    """The first two numbers of a version: "2.14.1+cu130" gives (2, 14), and no number (0, 0)."""
+    found = re.match(r"(\d{1,9})(?:\.(\d{1,9}))?", version)
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)
+
+
+def dotted(version: Iterable[int]) -> str:
+    return ".".join(map(str, version))
+
+
+def cuda_row(version: Release) -> Cuda | None:
+    """A toolkit's row. A minor release newer than the table is judged as the last one known."""
+    family = [row for row in CUDA if row.version[0] == version[0]]
+    if family and version > family[-1].version:
+        return family[-1]
+    return next((row for row in family if row.version == version), None)
+
+
+def torch_row(version: str) -> Torch | None:
+    return next((row for row in TORCH if release(row.version) == release(version)), None)
+
+
+def executorch_row(version: str) -> ExecuTorch | None:
+    return next((row for row in EXECUTORCH if release(row.version) == release(version)), None)
+
+
+def variant_name(cuda: Release) -> str:
+    return f"cu{cuda[0]}{cuda[1]}"
+
+
+def variant_cuda(variant: str) -> Release | None:
+    """The CUDA release behind a variant: "cu130" gives (13, 0), and "cpu" None."""
+    found = re.fullmatch(r"cu(\d\d)(\d)", variant)
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def closest_variants(toolkit: Release, variants: Iterable[str]) -> list[str]:
+    """Those of the toolkit's major version: its own, then older ones, then newer ones."""
+    family = {
+        variant: cuda
+        for variant in variants
+        if (cuda := variant_cuda(variant)) and cuda[0] == toolkit[0]
+    }
+    return sorted(family, key=lambda name: (family[name] > toolkit, abs(family[name][1] - toolkit[1])))
+
+
+def code_for(gpu: int, architectures: Iterable[int]) -> int | None:
+    """The best of `architectures` whose machine code runs on a GPU: same major, minor no higher."""
+    if gpu in STANDALONE_ARCHITECTURES:
+        return gpu if gpu in architectures else None
+    family = (sm for sm in architectures if sm // 10 == gpu // 10 and sm <= gpu)
+    return max((sm for sm in family if sm not in STANDALONE_ARCHITECTURES), default=None)
+
+
+def channel_url(base: str, channel: str, variant: str) -> str:
+    return "/".join((base.rstrip("/"), *([] if channel == "stable" else [channel]), variant))

@@ -1,0 +1,29 @@
+"""The failures that a user is meant to see. Each has a cause, a fix and an exit status."""
+
+
+class BuildkitError(Exception):
+    """A failure that the command line prints without a traceback."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, fix: str, *, details: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+        self.details = details
+
+
+class StepError(BuildkitError):
+    """A step was tried and failed; `details` holds the lines of its output that matter."""
+
+
+class UsageError(BuildkitError):
+    """The command line, a setting or an input file is wrong."""
+
+    exit_status = 2
+
+
+class Refusal(BuildkitError):
+    """This machine or program cannot be served."""
+
+    exit_status = 3

@@ -1,0 +1,50 @@
+"""Where things are: the native sources, the cache, and our records inside an environment."""
+
+import hashlib
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).absolute().parent
+
+
+def source_root() -> Path:
+    """The CMake project: a copy inside an installed toolkit, or else the checkout."""
+    carried = _PACKAGE / "sources"
+    return carried if carried.is_dir() else _PACKAGE.parent
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("BUILDKIT_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
+    return Path(base or Path.home() / ".cache") / "buildkit"
+
+
+def cache(kind: str) -> Path:
+    """One kind of cached thing. The folder is versioned, and nobody else's files lie in it."""
+    return cache_root() / f"{kind}-v1"
+
+
+def digest(*parts: object) -> str:
+    """A short name for whatever `parts` determine."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def records(prefix: Path) -> Path:
+    return prefix / "share" / "buildkit"
+
+
+def journal(prefix: Path) -> Path:
+    """Exists while an install is changing the environment's packages."""
+    return records(prefix) / "journal.json"
+
+
+def unfinished_marker(prefix: Path) -> Path:
+    """Exists while an install is creating the environment."""
+    return records(prefix) / "unfinished"
+
+
+def interpreter(prefix: Path) -> Path | None:
+    """An environment's Python. Never resolved: a venv's link leads out of the venv."""
+    names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python", "bin/python3")
+    return next((prefix / name for name in names if (prefix / name).is_file()), None)
