@@ -6,48 +6,73 @@
 # Call it at root scope, and before find_package_executorch(), which looks for a toolkit too.
 # It is a macro because enable_language() must run at file scope.
 macro(buildkit_enable_cuda)
-  _buildkit_find_nvcc()
-  _buildkit_adapt_to_wheel_layout()
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
-    set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "CUDA architectures")
-  endif()
+  _buildkit_prepare_cuda()
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED GLOBAL)
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 endmacro()
 
-function(_buildkit_find_nvcc)
-  if(CMAKE_CUDA_COMPILER OR NOT "$ENV{CUDACXX}" STREQUAL "")
-    return()
+function(_buildkit_prepare_cuda)
+  _buildkit_find_nvcc(nvcc)
+  _buildkit_adapt_to_wheel_layout("${nvcc}")
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
+    _buildkit_default_architectures(architectures "${nvcc}")
+    set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "CUDA architectures")
   endif()
-  buildkit_find_python_package(wheels nvidia.cu13)
-  find_program(
-    _buildkit_nvcc
-    nvcc
-    HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH
-    PATHS /usr/local/cuda "${wheels}"
-    PATH_SUFFIXES bin
-    NO_CACHE
-  )
+endfunction()
+
+function(_buildkit_find_nvcc out)
+  # Either setting may have options after the program.
+  if(CMAKE_CUDA_COMPILER)
+    list(GET CMAKE_CUDA_COMPILER 0 name)
+    find_program(_buildkit_nvcc NAMES "${name}" NO_CACHE)
+  elseif(NOT "$ENV{CUDACXX}" STREQUAL "")
+    get_filename_component(name "$ENV{CUDACXX}" PROGRAM PROGRAM_ARGS _)
+    find_program(_buildkit_nvcc NAMES "${name}" NO_CACHE)
+  else()
+    buildkit_find_python_package(wheels nvidia.cu13)
+    find_program(
+      _buildkit_nvcc
+      NAMES nvcc
+      HINTS ${CUDAToolkit_ROOT}
+      ENV CUDAToolkit_ROOT
+      ENV CUDA_HOME
+      ENV CUDA_PATH
+      PATHS /usr/local/cuda "${wheels}"
+      PATH_SUFFIXES bin NO_CACHE
+    )
+    if(_buildkit_nvcc)
+      set(CMAKE_CUDA_COMPILER "${_buildkit_nvcc}" CACHE FILEPATH "CUDA compiler")
+    endif()
+  endif()
   if(NOT _buildkit_nvcc)
     message(
       FATAL_ERROR
-      "CUDA was asked for, but there is no nvcc.\n"
+      "CUDA was asked for, but nvcc was not found.\n"
       "Fix: set CUDACXX to its path, or pass -DEXECUTORCH_BUILD_CUDA=OFF."
     )
   endif()
-  set(CMAKE_CUDA_COMPILER "${_buildkit_nvcc}" CACHE FILEPATH "CUDA compiler")
+  file(REAL_PATH "${_buildkit_nvcc}" ${out})
+  return(PROPAGATE ${out})
 endfunction()
 
-# NVIDIA's wheels have only libcudart.so.13, which FindCUDAToolkit misses, and keep it in lib/, while
-# nvcc before 13.2 looks in lib64/.
-function(_buildkit_adapt_to_wheel_layout)
-  set(nvcc "${CMAKE_CUDA_COMPILER}")
-  if(NOT nvcc)
-    set(nvcc "$ENV{CUDACXX}")
-  endif()
-  find_program(_buildkit_nvcc NAMES "${nvcc}" NO_CACHE)
-  file(REAL_PATH "${_buildkit_nvcc}" nvcc)
+# The installer's defaults, as far as the toolkit has them: machine code each, and PTX for the last.
+function(_buildkit_default_architectures out nvcc)
+  execute_process(
+    COMMAND "${nvcc}" --list-gpu-code
+    OUTPUT_VARIABLE known
+    COMMAND_ERROR_IS_FATAL ANY
+  )
+  string(REGEX MATCHALL "[0-9]+" architectures "${known}")
+  list(FILTER architectures INCLUDE REGEX "^(80|90|100|120)$")
+  list(SORT architectures COMPARE NATURAL)
+  list(JOIN architectures "-real;" architectures)
+  set(${out} "${architectures}" PARENT_SCOPE)
+endfunction()
+
+# NVIDIA's wheels have only libcudart.so.13, which FindCUDAToolkit misses, and keep it in lib/,
+# while nvcc before 13.2 looks in lib64/.
+function(_buildkit_adapt_to_wheel_layout nvcc)
   cmake_path(SET lib NORMALIZE "${nvcc}/../../lib")
   set(cudart "${lib}/libcudart.so.13")
   if(EXISTS "${lib}/libcudart.so" OR NOT EXISTS "${cudart}")

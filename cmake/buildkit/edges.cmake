@@ -14,6 +14,22 @@ function(_buildkit_targets_under built imported directory)
   set(${imported} "${own_imported}" PARENT_SCOPE)
 endfunction()
 
+# An imported target goes out of scope with its directory, and would take its edges along. So this
+# runs at the end of a directory, and leaves a global stand-in for each.
+function(_buildkit_keep_imported_edges)
+  get_directory_property(targets IMPORTED_TARGETS)
+  string(MD5 scope "${CMAKE_CURRENT_BINARY_DIR}")
+  foreach(target IN LISTS targets)
+    get_property(global TARGET ${target} PROPERTY IMPORTED_GLOBAL)
+    get_property(links TARGET ${target} PROPERTY INTERFACE_LINK_LIBRARIES)
+    set(stand_in "${target}.stand-in-${scope}")
+    if(links AND NOT global AND NOT TARGET ${stand_in})
+      add_library(${stand_in} INTERFACE IMPORTED GLOBAL)
+      set_property(TARGET ${stand_in} PROPERTY INTERFACE_LINK_LIBRARIES "${links}")
+    endif()
+  endforeach()
+endfunction()
+
 # Sets <out> to the targets that <target> names, with aliases resolved, and <unresolved> to its link
 # items whose value cannot be known before the generate step. <imported> lists the imported targets,
 # since those of other directories are out of scope here.
@@ -51,7 +67,7 @@ function(_buildkit_direct_dependencies out unresolved target imported)
         set(name "${aliased}")
       endif()
       list(APPEND dependencies "${name}")
-    elseif(name IN_LIST imported)
+    elseif(name IN_LIST imported OR name MATCHES "^[^:]+::")
       list(APPEND dependencies "${name}")
     endif()
   endforeach()
@@ -111,7 +127,8 @@ endfunction()
 
 # What one expression, with no other inside it, can become.
 function(_buildkit_alternatives out expression)
-  set(wrappers
+  set(
+    wrappers
     "LINK_ONLY|COMPILE_ONLY|(BUILD|BUILD_LOCAL|INSTALL)_INTERFACE|(HOST|DEVICE)_LINK"
     "TARGET_(NAME|NAME_IF_EXISTS|OBJECTS|[A-Z_]*FILE)"
   )

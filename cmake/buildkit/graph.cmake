@@ -18,7 +18,14 @@ function(_buildkit_graph_node out target)
     _buildkit_label(dependency_label ${dependency})
     list(APPEND deps "${dependency_label}")
   endforeach()
-  foreach(field label type visibility within_view deps)
+  foreach(
+    field
+    label
+    type
+    visibility
+    within_view
+    deps
+  )
     _buildkit_json_strings(${field} ${${field}})
   endforeach()
   string(

@@ -36,7 +36,8 @@ function(_buildkit_python_path out)
   if(Python_EXECUTABLE)
     # The empty entry is the working directory, where a folder named executorch would shadow it.
     execute_process(
-      COMMAND "${Python_EXECUTABLE}" -X utf8 -c "import sys; print(*filter(None, sys.path), sep=';')"
+      COMMAND
+        "${Python_EXECUTABLE}" -X utf8 -c "import sys; print(*filter(None, sys.path), sep=';')"
       OUTPUT_VARIABLE path
       OUTPUT_STRIP_TRAILING_WHITESPACE
       ENCODING UTF-8

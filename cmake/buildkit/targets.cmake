@@ -25,7 +25,8 @@ function(buildkit_executable name)
 endfunction()
 
 function(_buildkit_set_up_target name)
-  set(keywords
+  set(
+    keywords
     SOURCES
     DEPS
     EXPORTED_DEPS

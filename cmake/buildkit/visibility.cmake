@@ -14,6 +14,9 @@ function(buildkit_visibility target)
     ${target}
     PROPERTIES BUILDKIT_VISIBILITY "${arg_VISIBILITY}" BUILDKIT_WITHIN_VIEW "${arg_WITHIN_VIEW}"
   )
+  if(NOT CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+    cmake_language(DEFER CALL _buildkit_keep_imported_edges)
+  endif()
 endfunction()
 
 # A target that never opted in (an imported one, or another project's) is visible to all.
@@ -53,7 +56,15 @@ function(_buildkit_judge_edge out target dependency)
 endfunction()
 
 # Appends to <out> that the <keyword> list of <owner>, which follows, lacks <missing>.
-function(_buildkit_refusal out from to keyword owner missing)
+function(
+  _buildkit_refusal
+  out
+  from
+  to
+  keyword
+  owner
+  missing
+)
   list(JOIN ARGN " " patterns)
   if(NOT patterns)
     set(patterns "empty, so only its own package may")
