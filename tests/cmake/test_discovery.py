@@ -52,7 +52,7 @@ def test_the_installed_torch_and_executorch_compile_with_no_absolute_run_path(fr
 def staged_torch(config=HOSTILE):
     return {
         "staged/torch/__init__.py": "raise SystemExit('torch was imported')",
-        "staged/torch/version.py": "__all__ = ['__version__']\r\n__version__ = '9.1.0.dev3+cu130'\r\n",
+        "staged/torch/version.py": "import os\r\n__version__ = '9.1.0.dev3+cu130'\r\n",
         "staged/torch/include/torch.h": "",
         "staged/torch/share/cmake/Torch/TorchConfig.cmake": config,
     }

@@ -208,8 +208,29 @@ def test_every_violation_is_reported_with_the_list_to_change(project):
 @pytest.mark.parametrize("keyword", ["VISIBILITY", "WITHIN_VIEW"])
 @pytest.mark.parametrize(
     "pattern",
-    "public PRIVATE a:b :b /a: // //a //a/ //a/: //a//b: //a... //a/.. //a/.../b //a/...:b "
-    "//a:b:c //a/*: //a:b* //../a: //./a: ///a: cell//a:b".split(),
+    [
+        "public",
+        "PRIVATE",
+        "a:b",
+        ":b",
+        "/a:",
+        "//",
+        "//a",
+        "//a/",
+        "//a/:",
+        "//a//b:",
+        "//a...",
+        "//a/..",
+        "//a/.../b",
+        "//a/...:b",
+        "//a:b:c",
+        "//a/*:",
+        "//a:b*",
+        "//../a:",
+        "//./a:",
+        "///a:",
+        "cell//a:b",
+    ],
 )
 def test_a_malformed_pattern_is_an_error(project, keyword, pattern):
     result = project.configure({"a": library("lib", f"{keyword} //ok: {pattern}")})
