@@ -1,0 +1,75 @@
+# Jobs for GPU runners. Each is skipped until the repository variable with its label is set.
+# Pull requests never trigger them, since a fork's code would run on those machines.
+name: GPU
+
+on:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+
+jobs:
+  tests:
+    if: vars.LINUX_GPU_RUNNER
+    runs-on: ${{ vars.LINUX_GPU_RUNNER }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - run: nox -s tests_gpu
+
+  export:
+    if: vars.LINUX_GPU_RUNNER
+    runs-on: ${{ vars.LINUX_GPU_RUNNER }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - run: nox -s export
+      - if: vars.WINDOWS_GPU_RUNNER
+        run: nox -s export_for_windows
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: programs
+          path: out
+          if-no-files-found: error
+
+  run-linux:
+    needs: export
+    runs-on: ${{ vars.LINUX_GPU_RUNNER }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: programs
+          path: out
+      - run: nox -s run_exported
+
+  run-windows:
+    if: vars.WINDOWS_GPU_RUNNER
+    needs: export
+    runs-on: ${{ vars.WINDOWS_GPU_RUNNER }}
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: programs
+          path: out
+      - run: nox -s run_exported

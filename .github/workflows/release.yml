@@ -1,0 +1,35 @@
+# A tag drafts a release with the toolkit and a backend wheel for each job of the matrix.
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    uses: ./.github/workflows/build.yml
+    with:
+      cache: false # what is released comes from the sources alone
+
+  release:
+    needs: build
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: write # to create the release
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: wheel-*
+          path: dist/backends
+      - run: nox -s package
+      - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes dist/release/*
+        env:
+          GH_TOKEN: ${{ github.token }}

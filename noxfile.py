@@ -1,0 +1,273 @@
+"""Every job that CI runs. `python noxfile.py` works on a bare Python, and takes nox's options."""
+
+import os
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).absolute().parent
+SCRIPTS = "Scripts" if os.name == "nt" else "bin"
+
+if __name__ == "__main__":
+    home = ROOT / ".nox" / "nox"
+    if not shutil.which("nox", path=home / SCRIPTS):
+        venv.create(home, with_pip=True, clear=True)
+        subprocess.run([home / SCRIPTS / "python", "-m", "pip", "install", "-q", "nox"], check=True)
+    sys.exit(subprocess.call([home / SCRIPTS / "nox", "-f", __file__, *sys.argv[1:]]))
+
+sys.path.insert(0, str(ROOT))
+
+import nox  # noqa: E402
+
+from buildkit import compatibility, errors  # noqa: E402
+from buildkit.shipping import matrix  # noqa: E402
+
+EXECUTORCH = [row.version for row in compatibility.EXECUTORCH]
+SYSTEM = "windows" if os.name == "nt" else "linux"
+JOBS = {job.toolkit: job for job in matrix.jobs() if job.os == SYSTEM}
+# The oldest pair serves the most machines.
+DEFAULT = next(iter(JOBS.values()))
+
+TOOLKIT = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
+TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "pytest", "pyyaml", "uv"]
+LINTERS = [
+    "clang-format==23.1.*",
+    "gersemi==0.29.*",
+    "import-linter==2.*",
+    "mypy==2.5.*",
+    "ruff==0.17.*",
+    "zizmor==1.33.*",
+]
+
+nox.options.sessions = [f"tests(executorch='{DEFAULT.executorch}')"]
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+
+
+def install_product(session: nox.Session, executorch: str = DEFAULT.executorch) -> Path:
+    """Run the main job, and return its Python. Sessions share the environment: it is gigabytes."""
+    prefix = ROOT / ".nox" / f"executorch-{executorch}"
+    command = ["python", "install_executorch.py", "--env", prefix, "--executorch", executorch]
+    session.run_install(*command)
+    session.env["VIRTUAL_ENV"] = str(prefix)
+    session.env["PATH"] = os.pathsep.join([str(prefix / SCRIPTS), os.environ["PATH"]])
+    return prefix / SCRIPTS / "python"
+
+
+def run_pytest(session: nox.Session, *options: str, executorch: str = DEFAULT.executorch) -> None:
+    python = install_product(session, executorch)
+    session.install("pip")
+    pip = ["python", "-m", "pip", "--python", python, "install", "--quiet"]
+    session.run_install(*pip, *TOOLKIT, *TEST_TOOLS, *requirements_to_build())
+    session.run(python, "-m", "pytest", *options, *session.posargs, external=True)
+
+
+@nox.session
+@nox.parametrize("executorch", sorted(EXECUTORCH))
+def tests(session: nox.Session, executorch: str) -> None:
+    """Run the main job, then the tests. Arguments after -- go to pytest."""
+    if executorch != DEFAULT.executorch and not os.environ.get("CI"):
+        plan = [sys.executable, "-m", "buildkit", "plan", "--executorch", executorch]
+        plan += ["--env", str(ROOT / ".nox" / f"executorch-{executorch}")]
+        if subprocess.call(plan, stdout=subprocess.DEVNULL) == errors.Refusal.exit_status:
+            session.skip(f"executorch {executorch} cannot be installed here, as said above")
+    run_pytest(session, executorch=executorch)
+
+
+@nox.session
+def tests_gpu(session: nox.Session) -> None:
+    """Run the tests that need a GPU, and fail where there is none."""
+    session.run("nvidia-smi", "--list-gpus", external=True)
+    run_pytest(session, "-m", "gpu")
+
+
+@nox.session
+def tests_slow(session: nox.Session) -> None:
+    """Run the tests that take minutes or gigabytes."""
+    run_pytest(session, "-m", "slow and not sanitizer and not wine and not indexes")
+
+
+@nox.session
+def sanitize(session: nox.Session) -> None:
+    """Run the delegate and its parsers under the sanitizers."""
+    run_pytest(session, "-m", "sanitizer", "tests/backend")
+
+
+@nox.session
+def check_table(session: nox.Session) -> None:
+    """Compare the compatibility table with the real package indexes."""
+    session.install(*TOOLKIT, *TEST_TOOLS)
+    session.run("pytest", "-m", "indexes", "tests/installer", *session.posargs)
+
+
+@nox.session
+def benchmark(session: nox.Session) -> None:
+    """Run one benchmark: -- NAME [OPTION...] for benchmarks/NAME.py."""
+    name, *options = session.posargs or ["install_times"]
+    session.run(install_product(session), f"benchmarks/{name}.py", *options, external=True)
+
+
+@nox.session
+def export(session: nox.Session) -> None:
+    """Export a program on this GPU into out/linux, with its inputs and expected outputs."""
+    keep = ["--device", "cuda", "--keep", "out/linux"]
+    session.run(install_product(session), "-Im", "executorch_aoti._verify", *keep, external=True)
+
+
+@nox.session
+def export_for_windows(session: nox.Session) -> None:
+    """Cross-compile a stock program into out/windows. See docs/windows.md for what it needs."""
+    python = install_product(session, EXECUTORCH[0])
+    session.run(python, "examples/windows/export.py", "out/windows", external=True)
+
+
+@nox.session
+def run_exported(session: nox.Session) -> None:
+    """Run the program that an export session made for this system, maybe on another machine."""
+    prefix = install_product(session).parents[1]
+    session.run("python", "-m", "buildkit", "verify", "--env", prefix, "--program", f"out/{SYSTEM}")
+
+
+def requirements_to_build() -> list[str]:
+    return nox.project.load_toml(ROOT / "backends/pyproject.toml")["build-system"]["requires"]
+
+
+def unpack(session: nox.Session, *requirements: str, dependencies: bool = False) -> Path:
+    """Put wheels in a folder that sessions share. Nothing is imported from it."""
+    folder = session.cache_dir.absolute() / "-".join([sys.implementation.cache_tag, *requirements])
+    folder = folder.with_name("".join(c if c.isalnum() else "-" for c in folder.name))
+    if not (folder / "complete").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        session.install(
+            "--target", str(folder), *[] if dependencies else ["--no-deps"], *requirements
+        )
+        (folder / "complete").touch()
+    return folder
+
+
+def conda_create(session: nox.Session, name: str, *arguments: str) -> Path:
+    # GitHub's runners name their Miniconda in $CONDA, and may keep it off PATH.
+    names = ["micromamba", "conda", str(Path(os.environ.get("CONDA", ""), "condabin", "conda"))]
+    conda = next(filter(None, map(shutil.which, names)), None)
+    if conda is None:
+        session.error("This session takes packages from conda-forge: install micromamba or conda.")
+    prefix = session.cache_dir.absolute() / name
+    if not (prefix / "complete").exists():
+        shutil.rmtree(prefix, ignore_errors=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        session.run(conda, "create", "-qy", "--prefix", prefix, *channel, *arguments, external=True)
+        (prefix / "complete").touch()
+    return prefix
+
+
+def build_wheel(session: nox.Session, job: matrix.Job, name: str, **defines: object) -> None:
+    """Compile the delegate against unpacked wheels into dist/backends/NAME, and audit it."""
+    session.install(*TOOLKIT, *requirements_to_build(), "build", "cmake", "ninja")
+    packages = [
+        unpack(session, f"torch=={job.torch}"),
+        unpack(session, f"executorch=={job.executorch}"),
+    ]
+    defines["BUILDKIT_PACKAGE_PATH"] = ";".join(folder.as_posix() for folder in packages)
+    output = ROOT / "dist/backends" / name
+    shutil.rmtree(output, ignore_errors=True)
+    session.run(
+        *["python", "-m", "build", "--wheel", "--no-isolation", "--outdir", output, "backends"],
+        *(f"-Ccmake.define.{key}={value}" for key, value in defines.items()),
+        f"-Cbuild-dir={Path(session.create_tmp()).absolute() / 'build'}",
+        env={"CMAKE_GENERATOR": "Ninja"},
+    )
+    session.run("python", "-m", "buildkit", "audit", *output.glob("*.whl"))
+
+
+@nox.session
+def build_host(session: nox.Session) -> None:
+    """Build and audit a wheel of the host delegate."""
+    build_wheel(session, DEFAULT, "host", EXECUTORCH_BUILD_CUDA="OFF")
+
+
+@nox.session
+def build_cuda(session: nox.Session) -> None:
+    """Build and audit a wheel of both delegates with this machine's toolkit. Needs no GPU."""
+    build_wheel(session, DEFAULT, "cuda", EXECUTORCH_BUILD_CUDA="ON")
+
+
+@nox.session
+@nox.parametrize("toolkit", list(JOBS), ids=list(JOBS))
+def build_cuda_with(session: nox.Session, toolkit: str) -> None:
+    """As build_cuda, with a toolkit from conda-forge or NVIDIA's wheels: one job of the matrix."""
+    job = JOBS[toolkit]
+    if toolkit.startswith("conda"):
+        packages = ["cuda-nvcc-impl", "cuda-cudart-dev", f"cuda-version={job.cuda}"]
+        root = conda_create(session, toolkit, *packages) / ("Library" if os.name == "nt" else "")
+    else:
+        wheels = f"cuda-toolkit[nvcc,cccl,cudart]=={job.cuda}.*"
+        root = unpack(session, wheels, dependencies=True) / "nvidia/cu13"
+    nvcc = shutil.which("nvcc", path=root / "bin")
+    build_wheel(session, job, toolkit, EXECUTORCH_BUILD_CUDA="ON", CMAKE_CUDA_COMPILER=nvcc)
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Fill dist/release: the toolkit, and an archive of each folder of wheels in dist/backends."""
+    session.install("build")
+    session.run("python", "-m", "build", "--outdir", "dist/release")
+    # Wheels for different toolkits have the same file name.
+    for folder in Path("dist/backends").glob("*"):
+        shutil.make_archive(f"dist/release/executorch_aoti-{folder.name}", "zip", folder)
+
+
+@nox.session(venv_backend="none")
+def ci_matrix(session: nox.Session) -> None:
+    """Give the matrix to GitHub Actions as the step output `matrix`, or print it."""
+    command = [sys.executable, "-m", "buildkit", "ci-matrix", *session.posargs]
+    document = subprocess.check_output(command, text=True)
+    if output := os.environ.get("GITHUB_OUTPUT"):
+        with Path(output).open("a") as file:
+            file.write(f"matrix={document}")
+    print(document, end="")
+
+
+@nox.session
+def wine(session: nox.Session) -> None:
+    """Test the toolkit on a Windows Python, and the platform layer built by MinGW, under Wine."""
+    if not (shutil.which("wine") and shutil.which("x86_64-w64-mingw32-g++")):
+        session.error("sudo apt install wine wine64 g++-mingw-w64-x86-64-posix")
+    session.install(*TOOLKIT, *TEST_TOOLS)
+    python = conda_create(session, "windows-python", "--platform", "win-64", "python=3.12")
+    session.run(
+        *["python", "-m", "pip", "install", "-qU", "--target", python / "Lib/site-packages"],
+        *["--platform", "win_amd64", "--python-version", "3.12", "--only-binary", ":all:"],
+        *TOOLKIT,
+    )
+    session.env["WINEPREFIX"] = str(session.cache_dir.absolute() / "wine")
+    session.env["WINEDEBUG"] = "-all"
+    # Python's WMI query crashes Wine 8, and the others would open windows.
+    session.env["WINEDLLOVERRIDES"] = "wbemprox=;mscoree=;mshtml=;winedbg.exe="
+    session.env["BUILDKIT_WINE_PYTHON"] = str(python / "python.exe")
+    session.run("wine", "winecfg", "-v", "win10", external=True)
+    session.run("pytest", "-m", "wine", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check formats, types, import layers and workflows."""
+    session.install(*LINTERS, *TOOLKIT)
+    listed = subprocess.check_output(["git", "ls-files"], text=True).splitlines()
+    native = [name for name in listed if name.endswith((".cpp", ".cu", ".cuh", ".h"))]
+    cmake = [name for name in listed if name.endswith((".cmake", ".cmake.in", "CMakeLists.txt"))]
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+    session.run("clang-format", "--dry-run", "--Werror", *native)
+    session.run("gersemi", "--check", *cmake)
+    session.run("zizmor", "--offline", "--quiet", ".github")
+
+
+@nox.session(venv_backend="none")
+def lint_workflows(session: nox.Session) -> None:
+    """Run actionlint, which is not on PyPI."""
+    tools = conda_create(session, "actionlint", "actionlint", "shellcheck") / "bin"
+    session.run(tools / "actionlint", "-shellcheck", tools / "shellcheck", external=True)
