@@ -31,7 +31,8 @@ JOBS = {job.toolkit: job for job in matrix.jobs() if job.os == SYSTEM}
 DEFAULT = next(iter(JOBS.values()))
 
 TOOLKIT = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
-TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "pytest", "pyyaml", "uv"]
+TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "nox", "pytest", "pyyaml", "uv"]
+WINE_TESTS = ["tests/installer", "tests/shipping"]
 LINTERS = [
     "clang-format==23.1.*",
     "gersemi==0.29.*",
@@ -236,18 +237,17 @@ def wine(session: nox.Session) -> None:
         session.error("sudo apt install wine wine64 g++-mingw-w64-x86-64-posix")
     session.install(*TOOLKIT, *TEST_TOOLS)
     python = conda_create(session, "windows-python", "--platform", "win-64", "python=3.12")
-    session.run(
-        *["python", "-m", "pip", "install", "-qU", "--target", python / "Lib/site-packages"],
-        *["--platform", "win_amd64", "--python-version", "3.12", "--only-binary", ":all:"],
-        *TOOLKIT,
-    )
+    pip = ["python", "-m", "pip", "install", "-qqU", "--target", python / "Lib/site-packages"]
+    pip += ["--platform", "win_amd64", "--python-version", "3.12", "--only-binary", ":all:"]
+    session.run_install(*pip, *TOOLKIT)
+    session.run_install(*pip, "--no-deps", f"executorch=={EXECUTORCH[0]}")
     session.env["WINEPREFIX"] = str(session.cache_dir.absolute() / "wine")
     session.env["WINEDEBUG"] = "-all"
     # Python's WMI query crashes Wine 8, and the others would open windows.
     session.env["WINEDLLOVERRIDES"] = "wbemprox=;mscoree=;mshtml=;winedbg.exe="
     session.env["BUILDKIT_WINE_PYTHON"] = str(python / "python.exe")
     session.run("wine", "winecfg", "-v", "win10", external=True)
-    session.run("pytest", "-m", "wine", *session.posargs)
+    session.run("pytest", "-m", "wine", *session.posargs or WINE_TESTS)
 
 
 @nox.session

@@ -140,8 +140,8 @@ def _limits(path: Path) -> dict[str, Version]:
 def audit_wheel(path: Path, architectures: Sequence[str]) -> str:
     """Raises a StepError that lists every fault, or returns a line on what the wheel holds."""
     fix = (
-        "Look for the cause in CMAKE_ARGS, CXX, CXXFLAGS and LDFLAGS. A compiler that is newer than "
-        "the system's C++ runtime needs its own libstdc++ on LD_LIBRARY_PATH."
+        "Look for the cause in CMAKE_ARGS, CXX, CXXFLAGS and LDFLAGS. A compiler that is newer "
+        "than the system's C++ runtime needs its own libstdc++ on LD_LIBRARY_PATH."
     )
     try:
         members = list(_members(path))

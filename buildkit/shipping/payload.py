@@ -3,7 +3,7 @@
 backends/common/payload.cpp reads the same formats at run time, with the same limits.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from buildkit.shipping.cursor import MAX_TEXT_BYTES, Cursor, Malformed
 from buildkit.shipping.fatbin import DeviceCode
@@ -20,7 +20,7 @@ class Variant:
     """One compilation of the model. `code` is empty where the payload names no architecture."""
 
     library_key: str
-    code: DeviceCode = DeviceCode()
+    code: DeviceCode = field(default_factory=DeviceCode)
 
 
 @dataclass(frozen=True)

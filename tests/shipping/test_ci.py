@@ -1,0 +1,68 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from buildkit import cli, compatibility
+from buildkit.shipping import matrix
+
+ROOT = Path(__file__).parents[2]
+
+
+def rows(capsys, *options):
+    assert cli.main(["ci-matrix", *options]) == 0
+    (line,) = capsys.readouterr().out.splitlines()
+    return json.loads(line)["include"]
+
+
+def test_each_system_has_each_cuda_version_once(capsys):
+    versions = map(compatibility.dotted, compatibility.SUPPORTED_CUDA_VERSIONS)
+    expected = [(system, version) for version in versions for system in ("linux", "windows")]
+    assert sorted((row["os"], row["cuda"]) for row in rows(capsys)) == sorted(expected)
+
+
+def test_each_job_gets_a_pair_that_works_there(capsys):
+    pairs = {(row["os"], row["cuda"]): (row["executorch"], row["torch"]) for row in rows(capsys)}
+    assert pairs["linux", "12.6"] == ("1.5.1", "2.14.1")
+    assert pairs["linux", "13.2"] == ("1.6.0", "2.15.0")
+    assert pairs["windows", "12.6"] == ("1.6.0", "2.15.0")
+
+
+def test_a_toolkit_that_no_torch_serves_has_no_linux_job(monkeypatch):
+    monkeypatch.setattr(compatibility, "CUDA", [compatibility.Cuda((99, 0), (990,), {})])
+    assert [(job.os, job.cuda) for job in matrix.jobs()] == [("windows", "99.0")]
+
+
+def test_a_label_stays_text(capsys):
+    label = 'big "one"\n$(x)'
+    runners = {row["os"]: row["runner"] for row in rows(capsys, "--linux-runner", label)}
+    assert runners == {"linux": label, "windows": "windows-2022"}
+
+
+def test_the_workflows_call_only_sessions_that_exist(capsys):
+    command = [sys.executable, "-m", "nox", "--list", "--json", "-k", "not no_such_session"]
+    listing = subprocess.check_output(command, cwd=ROOT)
+    sessions = {each["session"] for each in json.loads(listing)}
+    called = {f"build_cuda_with({row['toolkit']})" for row in rows(capsys)}
+    for workflow in ROOT.glob(".github/workflows/*.yml"):
+        called |= set(re.findall(r"nox -s (\w+)", workflow.read_text()))
+        for job in yaml.safe_load(workflow.read_text())["jobs"].values():
+            if isinstance(table := job.get("strategy", {}).get("matrix"), dict):
+                called |= {
+                    *table.get("session", []),
+                    *(e["session"] for e in table.get("include", [])),
+                }
+    assert called - sessions == set()
+    assert {name for name in sessions if name.startswith("tests")} <= called
+
+
+@pytest.mark.parametrize(
+    "hook", yaml.safe_load((ROOT / ".pre-commit-config.yaml").read_text())["repos"][0]["hooks"]
+)
+def test_pre_commit_pins_what_lint_pins(hook):
+    (pin,) = hook["additional_dependencies"]
+    assert f'"{pin}"' in (ROOT / "noxfile.py").read_text()
