@@ -12,6 +12,7 @@ from buildkit.shipping import libraries
 from buildkit.shipping.binary import Binary, Version, is_binary, read_binary
 from buildkit.shipping.cursor import Malformed
 from buildkit.shipping.fatbin import DeviceCode, device_code
+from buildkit.shipping.wording import some
 
 MAX_BINARY_BYTES = 1 << 30
 
@@ -48,10 +49,6 @@ class Wheel:
     limits: Mapping[str, Version]
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
 def _needed_libraries(wheel: Wheel) -> Iterator[str]:
     carried = {member.name.lower() for member in wheel.members}
     for member in wheel.members:
@@ -64,7 +61,7 @@ def _needed_libraries(wheel: Wheel) -> Iterator[str]:
 def _torch_symbols(wheel: Wheel) -> Iterator[str]:
     for member in wheel.members:
         if symbols := sorted(filter(_TORCH_SYMBOL.match, member.binary.imports)):
-            yield f"{member.name} imports from libtorch: {_some(symbols)}"
+            yield f"{member.name} imports from libtorch: {some(symbols)}"
 
 
 def _run_paths(wheel: Wheel) -> Iterator[str]:
@@ -84,7 +81,7 @@ def _exported_symbols(wheel: Wheel) -> Iterator[str]:
             if not (_ALLOWED_EXPORT.match(name) or (windows and name.startswith("aoti_torch_")))
         ]
         if stray and member.name.endswith((".so", ".dll", ".pyd")):
-            yield f"{member.name} exports what is not its interface: {_some(stray)}"
+            yield f"{member.name} exports what is not its interface: {some(stray)}"
 
 
 def _runtime_floors(wheel: Wheel) -> Iterator[str]:
@@ -122,9 +119,9 @@ def _members(path: Path) -> Iterator[Member]:
                     continue
             if entry.file_size > MAX_BINARY_BYTES:
                 raise Malformed(f"holds {entry.filename}, which is past the limit of 1 GiB")
-            name, image = PurePosixPath(entry.filename).name, archive.read(entry)
+            name, image = PurePosixPath(entry.filename).name, memoryview(archive.read(entry))
             ours = not _CARRIED.match(name)
-            code = device_code(memoryview(image)) if ours else DeviceCode()
+            code = device_code(image) if ours else DeviceCode()
             yield Member(name, read_binary(image, symbols=ours), code)
 
 

@@ -1,13 +1,14 @@
 """What a shared library or program needs and offers, read from ELF or PE without loading it."""
 
 import io
+import mmap
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-import pefile
+import pefile  # type: ignore[import-untyped]
 from elftools.elf.elffile import ELFFile
 
 from buildkit.shipping.cursor import MAX_ITEMS, Malformed
@@ -39,18 +40,21 @@ def is_binary(head: bytes) -> bool:
     return head.startswith((b"\x7fELF", b"MZ"))
 
 
-def read_binary(image: bytes, *, symbols: bool = True) -> Binary:
+def read_binary(image: memoryview, *, symbols: bool = True) -> Binary:
     """Reading the symbols takes most of the time, so they can be left out."""
-    if not is_binary(image):
+    if not is_binary(bytes(image[:4])):
         raise Malformed("is neither an ELF nor a PE binary")
     try:
-        return _read_pe(image) if image.startswith(b"MZ") else _read_elf(image, symbols)
+        return _read_pe(bytes(image)) if bytes(image[:2]) == b"MZ" else _read_elf(image, symbols)
     except Exception as error:  # on damaged input both libraries raise nearly anything
         raise Malformed(f"is a damaged binary ({type(error).__name__}: {error})") from error
 
 
-def _read_elf(image: bytes, with_symbols: bool) -> Binary:
-    elf: Any = ELFFile(io.BytesIO(image))
+def _read_elf(image: memoryview, with_symbols: bool) -> Binary:
+    # A library of half a gigabyte is read in place, since a mapping is a stream too.
+    whole = isinstance(image.obj, mmap.mmap) and len(image.obj) == len(image)
+    stream: Any = image.obj if whole else io.BytesIO(image)
+    elf: Any = ELFFile(stream)
 
     def sections(kind: str) -> list[Any]:
         return list(islice(elf.iter_sections(kind), 1))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from buildkit.compatibility import dotted
 from buildkit.shipping.binary import Binary, Version, newest, read_binary
+from buildkit.shipping.cursor import map_file
 
 # The C and C++ runtimes, which a package neither carries nor declares.
 SYSTEM = re.compile(
@@ -55,7 +56,7 @@ def provided_versions() -> dict[str, Version]:
     """The newest symbol version of each family that this machine has."""
     paths = {library: find_library(library) for library in VERSIONED.values()}
     defined = {
-        library: read_binary(path.read_bytes(), symbols=False).versions_defined
+        library: read_binary(map_file(path), symbols=False).versions_defined
         for library, path in paths.items()
         if path
     }

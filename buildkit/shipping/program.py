@@ -27,6 +27,7 @@ class Program:
     methods: tuple[str, ...]
     delegates: tuple[Delegate, ...]
     named_data: Mapping[str, memoryview]
+    operators: frozenset[str]  # what it leaves to ExecuTorch's own kernels
 
 
 def _open(path: Path, identifier: bytes, kind: str) -> tuple[memoryview, Table]:
@@ -64,7 +65,7 @@ def _named(root: Table, field: int, segments: Sequence[memoryview]) -> dict[str,
 def read_program(path: Path) -> Program:
     data, root = _open(path, b"ET12", ".pte")
     base = 0
-    if data[8:12] == b"eh00":
+    if bytes(data[8:12]) == b"eh00":
         size, base = Cursor(data, 16).unpack("QQ")
         window(data, 0, size)
     segments = _segments(data, base, root, 4)
@@ -72,8 +73,10 @@ def read_program(path: Path) -> Program:
 
     methods: list[str] = []
     delegates: list[Delegate] = []
+    operators: set[str] = set()
     for plan in root.tables(1):
         methods.append(plan.text(0))
+        operators.update(operator.text(0) for operator in plan.tables(6))
         for delegate in plan.tables(7):
             if len(delegates) == MAX_DELEGATES:
                 raise Malformed(f"has more delegates than the limit of {MAX_DELEGATES}")
@@ -86,12 +89,13 @@ def read_program(path: Path) -> Program:
             delegates.append(Delegate(methods[-1], delegate.text(0), payload, specs))
     if not methods:
         raise Malformed("has no method")
-    return Program(tuple(methods), tuple(delegates), _named(root, 7, segments))
+    named_data = _named(root, 7, segments)
+    return Program(tuple(methods), tuple(delegates), named_data, frozenset(operators))
 
 
 def read_data(path: Path) -> dict[str, memoryview]:
     """A .ptd's entries by key."""
     data, root = _open(path, b"FT01", ".ptd")
-    if data[8:12] != b"FH01":
+    if bytes(data[8:12]) != b"FH01":
         raise Malformed("is damaged: its header is missing")
     return _named(root, 2, _segments(data, Cursor(data, 32).number("Q"), root, 1))

@@ -22,7 +22,7 @@ function(buildkit_find_python_package var name)
     message(
       FATAL_ERROR
       "The Python package '${name}' is in none of these folders:\n  ${searched}\n"
-      "Fix: run `python install_executorch.py`, then pass -DPython_EXECUTABLE=<its python>."
+      "Fix: install it, or pass -DPython_EXECUTABLE=<a python that has it>."
     )
   endif()
   set(${var} "${var}-NOTFOUND" PARENT_SCOPE)

@@ -109,7 +109,7 @@ def drive(site, wine):
 
 
 def test_each_load_is_a_private_copy_and_leaves_no_file(drive, model, temporary):
-    assert "aoti_cuda_shims.dll" in read_binary(model.read_bytes()).needed
+    assert "aoti_cuda_shims.dll" in read_binary(memoryview(model.read_bytes())).needed
     assert drive("load", model, "load", model, "again", "0") == ["1064", "1064", "2064"]
     assert list(temporary.iterdir()) == []
 

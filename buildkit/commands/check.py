@@ -1,0 +1,53 @@
+import argparse
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from buildkit import console
+from buildkit.commands.arguments import add_env
+from buildkit.errors import Refusal
+from buildkit.probing.gpu import probe_driver
+from buildkit.probing.python import probe_python, target_prefix
+from buildkit.shipping import check, libraries
+from buildkit.shipping.export import read_export
+from buildkit.shipping.installation import find_installation
+from buildkit.shipping.needs import find_needs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", type=Path, metavar="MODEL.pte", help="the exported program")
+    parser.add_argument(
+        "--data", type=Path, metavar="FILE.ptd", help="its weights (default: the .ptd beside it)"
+    )
+    add_env(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def _show(findings: Sequence[check.Finding]) -> None:
+    for finding in findings:
+        console.say(f"{'FAIL' if finding.fix else 'ok':5}{finding.topic:14}{finding.message}")
+        if finding.fix:
+            console.say(f"{'':19}fix: {finding.fix}")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    export = read_export(arguments.program, arguments.data)
+    findings = list(check.check_files(export))
+    try:
+        installation = find_installation(probe_python(target_prefix(arguments.env)))
+        findings += check.check_installation(export, installation, find_needs(export, installation))
+    except Refusal as refusal:
+        findings.append(check.Finding("backend", refusal.message, refusal.fix))
+    findings.append(check.check_runtimes(export, libraries.provided_versions()))
+    if any(partition.device == "cuda" for partition in export.partitions):
+        findings.append(check.check_gpu(export, probe_driver()))
+
+    fault = next((finding for finding in findings if finding.fix), None)
+    if arguments.json:
+        error = {"error": {"message": fault.message, "fix": fault.fix}} if fault else {}
+        listed = list(map(asdict, findings))
+        console.show_json({"format": 1, "can_run": not fault, "findings": listed, **error})
+    else:
+        _show(findings)
+        console.say(f"{arguments.program} {'cannot' if fault else 'can'} run here.")
+    return Refusal.exit_status if fault else 0

@@ -1,0 +1,31 @@
+import argparse
+from pathlib import Path
+
+from buildkit import console
+from buildkit.commands.arguments import add_env
+from buildkit.probing.python import probe_python, target_prefix
+from buildkit.shipping import graph
+from buildkit.shipping.installation import find_installation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "build",
+        type=Path,
+        nargs="?",
+        metavar="BUILD_DIR",
+        help="a configured CMake project that includes Buildkit (default: the installed backend)",
+    )
+    parser.add_argument(
+        "--format", choices=list(graph.FORMATS), default="text", help="the notation"
+    )
+    parser.add_argument(
+        "--json", action="store_const", dest="format", const="json", help="as --format json"
+    )
+    add_env(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder = arguments.build or find_installation(probe_python(target_prefix(arguments.env))).folder
+    console.say(graph.FORMATS[arguments.format](graph.read_graph(folder)))
+    return 0

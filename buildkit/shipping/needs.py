@@ -1,0 +1,72 @@
+"""The shared libraries that running a program loads, followed to the end."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from buildkit.compatibility import release
+from buildkit.errors import Refusal
+from buildkit.shipping import libraries
+from buildkit.shipping.binary import Binary, read_binary
+from buildkit.shipping.cursor import Malformed, map_file
+from buildkit.shipping.export import Export
+from buildkit.shipping.installation import BACKENDS, INSTALL, Installation, library_file_name
+
+# The shims that load one of NVIDIA's libraries when they are first called.
+_CUBLAS_SHIM = re.compile(r"aoti_torch_cuda_(addmm|mm|bmm|baddbmm)_out")
+_CUDNN_SHIM = re.compile(r"aoti_torch_cuda_(convolution|_scaled_dot_product_\w+)")
+
+
+@dataclass
+class Needs:
+    files: dict[str, Path] = field(default_factory=dict)  # by the name that the loader asks for
+    binaries: list[Binary] = field(default_factory=list)
+    missing: set[str] = field(default_factory=set)
+
+
+def _loaded_on_demand(export: Export, installation: Installation) -> list[str]:
+    names = [library_file_name(BACKENDS[each][0]) for each in export.backends if each in BACKENDS]
+    if export.program.operators:
+        names.append(library_file_name("executorch_kernels_optimized"))
+    if cuda := installation.info.cuda:
+        major, windows = release(cuda.version)[0], os.name == "nt"
+        shims = {shim for model in export.models for shim in model.shims}
+        if any(map(_CUBLAS_SHIM.fullmatch, shims)):
+            names.append(f"cublasLt64_{major}.dll" if windows else f"libcublasLt.so.{major}")
+        if any(map(_CUDNN_SHIM.fullmatch, shims)):
+            names.append("cudnn64_9.dll" if windows else "libcudnn.so.9")
+    return names
+
+
+def _read(file: Path) -> Binary:
+    try:
+        return read_binary(map_file(file), symbols=False)
+    except Malformed as error:
+        raise Refusal(f"{file} {error}.", INSTALL) from error
+
+
+def find_needs(export: Export, installation: Installation) -> Needs:
+    """Leaves out the C and C++ runtimes and the driver, which belong to the machine."""
+    needs = Needs(binaries=[_read(installation.runner), *(each.binary for each in export.models)])
+    names = [name for binary in needs.binaries for name in binary.needed]
+    names += _loaded_on_demand(export, installation)
+    # A model's imports from this DLL are bound by the loader itself.
+    pending = [(name, list[Path]()) for name in names if name != "aoti_cuda_shims.dll"]
+    while pending:
+        name, run_path = pending.pop()
+        if name in needs.files or name in libraries.DRIVER or libraries.SYSTEM.fullmatch(name):
+            continue
+        file = libraries.find_library(name, [*installation.library_folders, *run_path])
+        if file is None:
+            needs.missing.add(name)
+            continue
+        binary = _read(file)
+        needs.files[name] = file
+        needs.binaries.append(binary)
+        pending += [(each, libraries.run_path(file, binary)) for each in binary.needed]
+        if name.startswith(("libcudnn.", "cudnn64")):  # it loads its parts itself
+            parts = file.parent.glob("cudnn_*64_9.dll" if os.name == "nt" else "libcudnn_*.so.9")
+            pending += [(part.name, [file.parent]) for part in parts]
+    needs.missing -= set(needs.files)
+    return needs

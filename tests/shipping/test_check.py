@@ -1,0 +1,224 @@
+"""`buildkit check` on real programs, whole and with one thing changed."""
+
+import hashlib
+import os
+import random
+import struct
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from buildkit.errors import Refusal
+from buildkit.shipping import check
+from buildkit.shipping.binary import read_binary
+from buildkit.shipping.cursor import Malformed
+from buildkit.shipping.export import read_export
+from buildkit.shipping.fatbin import device_code
+from buildkit.shipping.payload import read_payload
+from buildkit.shipping.program import read_program
+
+ROOT = Path(__file__).parents[2]
+
+
+def replace(file, old, new):
+    assert old in file.read_bytes()
+    assert len(old) == len(new)
+    file.write_bytes(file.read_bytes().replace(old, new))
+
+
+def compiled_model(program):
+    stored = read_program(program).named_data
+    (image,) = (bytes(data) for key, data in stored.items() if key.endswith("_so_blob"))
+    return image
+
+
+def replace_model(program, new):
+    old = compiled_model(program)
+    new = new.ljust(len(old), b"\0")
+    replace(program, old, new)
+    replace(program, *(hashlib.sha256(image).hexdigest().encode() for image in (old, new)))
+
+
+@pytest.fixture
+def faults(buildkit):
+    def run(*arguments):
+        status, document = buildkit("check", *arguments)
+        assert status == (3 if "error" in document else 0)
+        if "findings" not in document:
+            return document["error"]["message"]
+        return {each["topic"]: each["message"] for each in document["findings"] if each["fix"]}
+
+    return run
+
+
+def test_a_good_program_passes_without_torch_being_imported(program):
+    command = [sys.executable, "-X", "importtime", "-m", "buildkit", "check", program]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    *findings, verdict = result.stdout.splitlines()
+    topics = ["format", "weights", "backend", "shims", "libraries", "runtime"]
+    assert [line.split()[:2] for line in findings] == [["ok", topic] for topic in topics]
+    assert verdict == f"{program} can run here."
+    imported = {line.split()[-1].split(".")[0] for line in result.stderr.splitlines()}
+    assert not imported & {"torch", "executorch", "executorch_aoti"}
+
+
+def test_the_program_is_never_loaded(faults, program, tmp_path):
+    code = f'#include <cstdio>\nauto file = std::fopen("{tmp_path}/ran", "w");'
+    command = ["g++", "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "trap.so"]
+    subprocess.run(command, input=code, text=True, check=True)
+    replace_model(program, (tmp_path / "trap.so").read_bytes())
+    assert faults(program) == {}
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("suffix", [".pte", ".ptd"])
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "is empty"),
+        (lambda data: data[:-1], "is cut short"),
+        (lambda data: data[:100], "is cut short"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\r\n", "is a Git LFS pointer"),
+        (lambda data: b"<!DOCTYPE html>", "is not a .pt"),
+        (lambda data: data[:6] + b"99" + data[8:], "has format"),
+    ],
+)
+def test_a_damaged_file_is_named(faults, program, suffix, damage, message):
+    file = program.with_suffix(suffix)
+    file.write_bytes(damage(file.read_bytes()))
+    assert faults(program).startswith(f"{file} {message}")
+
+
+def test_what_is_no_file_is_wrong_usage(buildkit, program, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for path in ("absent", ".", "pipe"):
+        assert buildkit("check", tmp_path / path)[0] == 2
+        assert buildkit("check", program, "--data", tmp_path / path)[0] == 2
+
+
+def test_a_missing_ptd_is_named_and_can_be_given(faults, program, tmp_path):
+    moved = program.with_suffix(".ptd").rename(tmp_path / "weights.ptd")
+    assert faults(program) == {"weights": f"{program.with_suffix('.ptd')} is missing"}
+    assert faults(program, "--data", moved) == {}
+
+
+def test_a_ptd_of_another_export(faults, program):
+    weight = read_export(program).partitions[0].payload.weights[0]
+    replace(program.with_suffix(".ptd"), weight.key.encode(), weight.key.encode()[:-1] + b"?")
+    assert faults(program)["weights"].endswith(f"from another export: it lacks {weight.name}")
+
+
+def test_a_weight_of_another_size(faults, program):
+    weight = read_export(program).partitions[0].payload.weights[0]
+    entries = (weight.key.encode() + struct.pack("<Q", size) for size in (weight.size, 1))
+    replace(program, *entries)
+    assert faults(program)["weights"].endswith(f"the size differs for {weight.name}")
+
+
+def test_another_backend_with_its_name_made_harmless(faults, program):
+    replace(program, b"AotiHostBackend", b"Qnn\x1b[2J_Backend")
+    assert faults(program) == {"backend": r"it was exported for 'Qnn\x1b[2J_Backend'"}
+
+
+def test_a_newer_payload(faults, program):
+    replace(program, b"BKAOTI0001", b"BKAOTI0002")
+    assert "'BKAOTI0002', which is newer" in faults(program)
+
+
+def test_a_compiled_model_with_a_changed_byte(faults, program):
+    replace(program, b"aoti_torch_get_sizes", b"aoti_torch_get_sizeZ")
+    assert "does not match its hash" in faults(program)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "topic", "message"),
+    [
+        (b"aoti_torch_get_sizes", b"aoti_torch_no_such__", "shims", "lacks aoti_torch_no_such__"),
+        (b"libgcc_s.so.1", b"libnone_.so.1", "libraries", "not found: libnone_.so.1"),
+        (b"libgcc_s.so.1", b"///etc/passwd", "libraries", "not found: ///etc/passwd"),
+        (b"GLIBC_2.14\0", b"GLIBC_2.99\0", "runtime", "needs GLIBC 2.99"),
+        (b"GLIBCXX_3.4.21", b"GLIBCXX_3.4.99", "runtime", "needs GLIBCXX 3.4.99"),
+        (b"\3\0\x3e\0\1\0\0\0", b"\3\0\xb7\0\1\0\0\0", "libraries", "compiled for linux-aarch64"),
+    ],
+)
+def test_a_compiled_model_that_needs_more(faults, program, old, new, topic, message):
+    if old not in (image := compiled_model(program)):
+        pytest.skip(f"this machine's compiler did not write {old}")
+    replace_model(program, image.replace(old, new))
+    found = faults(program)
+    assert list(found) == [topic]
+    assert message in found[topic]
+
+
+def test_an_environment_without_the_backend(faults, program, tmp_path):
+    assert "is not installed" in faults(program, "--env", tmp_path / "new")["backend"]
+
+
+@pytest.mark.parametrize(
+    ("payload", "library", "weights"),
+    [(b"", "encode_so_blob", "encode_weights_blob"), (b"a_so\nb_weights", "a_so", "b_weights")],
+)
+def test_the_payloads_of_older_exporters(payload, library, weights):
+    found = read_payload(memoryview(payload), "encode")
+    assert (found.variants[0].library_key, found.weights[0].key) == (library, weights)
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        b"ETCUDAFQN0" + struct.pack("<I", 257),
+        b"ETCUDAFQN3" + struct.pack("<I", 2**32 - 1),
+        b"ETCUDAFQN3" + struct.pack("<II", 0, 2**20 + 1),
+        b"ETCUDAFQN3" + struct.pack("<IIII24xI", 0, 1, 0, 0, 65),
+    ],
+)
+def test_a_count_past_its_limit(payload):
+    with pytest.raises(Malformed, match="the limit is"):
+        read_payload(memoryview(payload), "")
+
+
+def mutations(data, regions, count):
+    """Seeded changes of a few bytes each, inside the regions where the structure lies."""
+    chance = random.Random(0)
+    words = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\1\0\0\0", b"\0\0\x10\0"]
+    for _ in range(count):
+        changed = bytearray(data)
+        for _ in range(chance.randint(1, 4)):
+            at = chance.choice(chance.choice(regions))
+            new = chance.choice([chance.randbytes(1), chance.choice(words)])
+            changed[at : at + len(new)] = new
+        yield changed
+
+
+fuzzed = pytest.mark.parametrize("scale", [1, pytest.param(30, marks=pytest.mark.slow)])
+
+
+@fuzzed
+@pytest.mark.parametrize("suffix", [".pte", ".ptd"])
+def test_fuzzed_files_are_read_or_refused(program, suffix, scale):
+    replace_model(program, Path("/bin/true").read_bytes())  # quick to parse
+    file = program.with_suffix(suffix)
+    data = file.read_bytes()
+    payload = data.find(b"BKAOTI")
+    regions = [range(min(len(data), 2500))] + [range(payload, payload + 600)] * (payload > 0)
+    read = 0
+    for changed in mutations(data, regions, 300 * scale):
+        file.write_bytes(changed)
+        with suppress(Refusal):
+            read += bool(list(check.check_files(read_export(program))))
+    assert 0 < read < 300 * scale
+
+
+@fuzzed
+def test_fuzzed_binaries_are_read_or_refused(program, scale):
+    image = compiled_model(program)
+    regions = [range(64), range(2000), range(len(image) - 2000, len(image))]
+    read = 0
+    for changed in mutations(image, regions, 60 * scale):
+        device_code(memoryview(changed))
+        with suppress(Malformed):
+            read += bool(read_binary(memoryview(changed)))
+    assert 0 < read < 60 * scale
