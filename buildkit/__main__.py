@@ -1,5 +1,9 @@
 import sys
 
-from buildkit.bootstrap import main
+import buildkit
 
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    buildkit.require_supported_python()
+    from buildkit.bootstrap import main
+
+    sys.exit(main(sys.argv[1:]))

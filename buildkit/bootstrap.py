@@ -22,6 +22,7 @@ from buildkit.errors import BuildkitError, Refusal, StepError
 REQUIREMENTS = (
     "cattrs>=24.1",
     "packaging>=26.1",
+    "pefile>=2023.2.7",
     "pip>=23.1",
     "pyelftools>=0.31",
     "rich>=13.7",
@@ -77,7 +78,6 @@ def _fetch(missing: Sequence[str], folder: Path, sources: argparse.Namespace) ->
         done = subprocess.run(
             [*_install_command(), "--target", str(staged), *options, *missing],
             env={**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"},
-            cwd=scratch,
             capture_output=True,
             text=True,
             errors="replace",

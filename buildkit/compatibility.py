@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 Release = tuple[int, int]
 
-PYTORCH_INDEX = "https://download.pytorch.org/whl"
 CHANNELS = ("stable", "test", "nightly")
 # Only these are ever taken from PyTorch's index; it also mirrors stale copies of other projects.
 PYTORCH_PROJECTS = (
@@ -81,11 +80,11 @@ CUDA = (
     Cuda((12, 8), _SM_12_8, {"gcc": 14, "clang": 19, "msvc": 1949}),
     Cuda((12, 9), _SM_12_9, {"gcc": 14, "clang": 19, "msvc": 1949}),
     Cuda((13, 0), _SM_13_0, {"gcc": 15, "clang": 20, "msvc": 1949}, wheels="13.0.3"),
-    Cuda((13, 1), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1949}),
+    Cuda((13, 1), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1949}, wheels="13.1.2"),
     Cuda((13, 2), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1959}, wheels="13.2.2"),
-    Cuda((13, 3), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1959}),
+    Cuda((13, 3), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1959}, wheels="13.3.1"),
     Cuda((13, 4), _SM_13_4, {"gcc": 16, "clang": 22, "msvc": 1959}, wheels="13.4.3"),
-    Cuda((13, 5), _SM_13_4, {"gcc": 16, "clang": 22, "msvc": 1959}),
+    Cuda((13, 5), _SM_13_4, {"gcc": 16, "clang": 22, "msvc": 1959}, wheels="13.5.1"),
 )
 
 _PY_310_314 = ((3, 10), (3, 14))
@@ -165,7 +164,9 @@ def closest_variants(toolkit: Release, variants: Iterable[str]) -> list[str]:
         for variant in variants
         if (cuda := variant_cuda(variant)) and cuda[0] == toolkit[0]
     }
-    return sorted(family, key=lambda name: (family[name] > toolkit, abs(family[name][1] - toolkit[1])))
+    return sorted(
+        family, key=lambda name: (family[name] > toolkit, abs(family[name][1] - toolkit[1]))
+    )
 
 
 def code_for(gpu: int, architectures: Iterable[int]) -> int | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from pathlib import Path
+from pathlib import Path, PurePath
 
 _PACKAGE = Path(__file__).absolute().parent
 
@@ -46,5 +46,12 @@ def unfinished_marker(prefix: Path) -> Path:
 
 def interpreter(prefix: Path) -> Path | None:
     """An environment's Python. Never resolved: a venv's link leads out of the venv."""
-    names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python", "bin/python3")
+    names = (
+        ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python", "bin/python3")
+    )
     return next((prefix / name for name in names if (prefix / name).is_file()), None)
+
+
+def wheel_toolkit(cache_folder: PurePath, version: str) -> PurePath:
+    """NVIDIA's wheels, unpacked. Environments export with it, so `--clean` leaves it."""
+    return cache_folder / "toolkits-v1" / version

@@ -1,0 +1,65 @@
+import argparse
+import json
+import os
+from pathlib import Path
+
+from buildkit import console
+from buildkit.commands import arguments as flags
+from buildkit.errors import Refusal
+from buildkit.facts import Python
+from buildkit.probing.gpu import probe_driver
+from buildkit.probing.python import probe_python, target_prefix
+from buildkit.steps import workspace
+from buildkit.steps.progress import Progress
+from buildkit.steps.verify import describe, verify
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_env(parser)
+    parser.add_argument(
+        "--cpu", action="store_true", help="run on the host, although there is a GPU"
+    )
+    flags.add_program(parser)
+    flags.add_json(parser)
+    flags.add_verbose(parser)
+
+
+def _why_not_cuda(python: Python) -> str | None:
+    info = Path(python.site_packages, "executorch_aoti/build_info.json")
+    if info.is_file() and not json.loads(info.read_bytes())["cuda"]:
+        return "this install is host only"
+    driver = probe_driver()
+    if driver.state in ("broken", "unknown"):
+        raise Refusal(
+            f"The GPU cannot be used: {driver.detail}", "Run `buildkit doctor`, or pass --cpu."
+        )
+    return None if driver.visible_gpus else "there is no GPU to use"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    prefix = target_prefix(arguments.env)
+    python = probe_python(prefix)
+    if "executorch-aoti" not in python.packages:
+        raise Refusal(
+            f"The delegate is not installed in {prefix}.", "Run `buildkit install`, or pass --env."
+        )
+    if os.name == "nt" and not arguments.program:
+        raise Refusal(
+            "Windows cannot export a model.", "Pass --program DIR, with one exported on Linux."
+        )
+    on_host = "--cpu asks for the host" if arguments.cpu else _why_not_cuda(python)
+    progress = Progress(flags.report_stream(arguments), verbose=arguments.verbose)
+    with (
+        workspace.scratch_for(prefix, progress),
+        progress.step("verify", "running a model") as step,
+    ):
+        result = verify(
+            python.executable, "cpu" if on_host else "cuda", arguments.program, progress
+        )
+        step.outcome = f"on {result['device']}"
+    progress.say(f"{describe(result)}.", label="Verified: ", style="green")
+    if on_host:
+        progress.say(f"CUDA was not run: {on_host}.")
+    if arguments.json:
+        console.show_json({"format": 1, **result})
+    return 0

@@ -1,0 +1,129 @@
+"""Which GPU architectures to compile for, with one toolkit."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from buildkit import compatibility
+from buildkit.compatibility import code_for, dotted, release
+from buildkit.errors import Refusal, UsageError
+from buildkit.facts import Gpu, Machine, Toolkit
+from buildkit.planning.notes import Notes
+from buildkit.settings import ARCHITECTURE_SETTINGS, first_set
+
+# The names that torch.utils.cpp_extension takes in TORCH_CUDA_ARCH_LIST.
+_NAMES = {
+    "Maxwell": "5.0;5.2+PTX",
+    "Pascal": "6.0;6.1+PTX",
+    "Volta": "7.0+PTX",
+    "Turing": "7.5+PTX",
+    "Ampere": "8.0;8.6+PTX",
+    "Ada": "8.9+PTX",
+    "Hopper": "9.0+PTX",
+    "Blackwell": "10.0;12.0+PTX",
+}
+
+
+class WrongToolkit(Refusal):
+    """This toolkit cannot serve the machine; another release might."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    sm: int
+    suffix: str = ""  # "a" or "f": code for that one chip, or its family
+    real: bool = True
+    ptx: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.sm}{self.suffix}"
+
+    @property
+    def for_cmake(self) -> str:
+        return self.name + ("-virtual" if not self.real else "" if self.ptx else "-real")
+
+
+def describe(gpu: Gpu) -> str:
+    return f"{gpu.name} (sm_{gpu.architecture})"
+
+
+def _read_entry(word: str, setting: str) -> Architecture:
+    if setting == "TORCH_CUDA_ARCH_LIST":
+        if found := re.fullmatch(r"(\d{1,2})\.(\d)([af]?)(\+PTX)?", word):
+            return Architecture(int(found[1] + found[2]), found[3], ptx=bool(found[4]))
+    elif found := re.fullmatch(r"(\d{2,3})([af]?)(-real|-virtual)?", word):
+        return Architecture(int(found[1]), found[2], found[3] != "-virtual", found[3] != "-real")
+    example = '"8.0;9.0+PTX"' if setting == "TORCH_CUDA_ARCH_LIST" else '"80-real;90"'
+    message = f"{setting} has {word!r}, which is not a GPU architecture."
+    raise UsageError(message, f"Write it like {setting}={example}, or unset it.")
+
+
+def _read(setting: str, value: str, row: compatibility.Cuda) -> list[Architecture]:
+    if value in ("all", "all-major"):
+        every = [sm for sm in row.architectures if value == "all" or sm % 10 == 0 or sm == 75]
+        return [Architecture(sm, ptx=sm == every[-1]) for sm in every]
+    for name, numbers in _NAMES.items() if setting == "TORCH_CUDA_ARCH_LIST" else ():
+        value = value.replace(name, numbers)
+    words = re.findall(r"[^;,\s]+", value) or [value]
+    return list(dict.fromkeys(_read_entry(word, setting) for word in words))
+
+
+def _lacking(toolkit: Toolkit, row: compatibility.Cuda, sm: int, who: str) -> Refusal:
+    having = [
+        dotted(each.version) for each in compatibility.CUDA if code_for(sm, each.architectures)
+    ]
+    if sm < row.architectures[0]:
+        cause = f"CUDA {toolkit.release[0]} starts at sm_{row.architectures[0]}"
+    else:
+        cause = f"CUDA {toolkit.version} has no sm_{sm}"
+    fix = f"Use a toolkit that has it: CUDA {', '.join(having)}." if having else "Use another GPU."
+    return WrongToolkit(f"{cause}, so {toolkit.nvcc} cannot compile for {who}.", fix)
+
+
+def _runs(gpu: int, built: list[Architecture], can_jit: bool) -> bool:
+    real = [each.sm for each in built if each.real and (each.suffix != "a" or each.sm == gpu)]
+    by_ptx = any(each.ptx and not each.suffix and each.sm <= gpu for each in built)
+    return code_for(gpu, real) is not None or (by_ptx and can_jit)
+
+
+def choose(
+    machine: Machine,
+    gpus: tuple[Gpu, ...],
+    toolkit: Toolkit,
+    row: compatibility.Cuda,
+    settings: Mapping[str, str],
+    notes: Notes,
+) -> list[Architecture]:
+    for gpu in gpus:
+        if code_for(gpu.architecture or 0, row.architectures) is None:
+            raise _lacking(toolkit, row, gpu.architecture or 0, describe(gpu))
+
+    setting = first_set(ARCHITECTURE_SETTINGS, settings)
+    if setting and settings[setting] != "native":
+        named = _read(setting, settings[setting].strip(), row)
+        for each in named:
+            if each.sm not in row.architectures:
+                raise _lacking(toolkit, row, each.sm, f"what {setting} names")
+        # A driver cannot compile the PTX of a toolkit newer than itself.
+        can_jit = release(machine.driver.cuda or "") >= toolkit.release
+        for gpu in gpus:
+            if not _runs(gpu.architecture or 0, named, can_jit):
+                message = f"{setting}={settings[setting]} gives no code for {describe(gpu)}."
+                raise Refusal(message, f"Add that architecture to {setting}, or unset it.")
+        notes.reasons.append(f"Architectures as {setting} names them: {settings[setting]}.")
+        return named
+
+    if gpus:
+        served = sorted({code_for(gpu.architecture or 0, row.architectures) or 0 for gpu in gpus})
+        names = ", ".join(dict.fromkeys(map(describe, gpus)))
+        notes.reasons.append(f"Machine code for {names} alone, with no reliance on PTX.")
+        return [Architecture(sm) for sm in served]
+    if setting:
+        raise Refusal(f"{setting}=native needs a GPU, and none is visible.", f"Unset {setting}.")
+    usual = [sm for sm in compatibility.DEFAULT_ARCHITECTURES if sm in row.architectures]
+    notes.reasons.append(
+        f"The default architectures, {', '.join(map(str, usual))}, as there is no GPU to go by; "
+        "TORCH_CUDA_ARCH_LIST chooses others."
+    )
+    return [Architecture(sm, ptx=sm == usual[-1]) for sm in usual]

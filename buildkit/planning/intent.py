@@ -1,0 +1,97 @@
+"""Whether to build for CUDA, and for which GPUs. Nothing goes to the CPU without saying so."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from buildkit import cmake_args
+from buildkit.errors import Refusal, UsageError
+from buildkit.facts import Gpu, Machine
+from buildkit.options import Options
+from buildkit.planning.notes import Notes
+from buildkit.settings import ARCHITECTURE_SETTINGS, first_set
+
+OR_CPU = "Or pass --cpu to install without CUDA."
+
+
+@dataclass(frozen=True)
+class Intent:
+    cuda: bool
+    gpus: tuple[Gpu, ...] = ()  # those that must be served; none in an image build
+
+
+def _asked_for_cuda(options: Options, defines: Mapping[str, str]) -> bool | None:
+    for name, value in defines.items():
+        other = name.startswith("EXECUTORCH_BUILD_") and name[17:] not in ("CUDA", "PYBIND")
+        if other and cmake_args.is_true(value):
+            raise Refusal(
+                f"{name}={value}: buildkit compiles its CUDA and host delegates only, and takes "
+                "the rest of ExecuTorch from the official wheel.",
+                f"Take {name} out of CMAKE_ARGS, or build ExecuTorch from its own sources.",
+            )
+    flag = False if options.cpu else True if options.cuda else None
+    if "EXECUTORCH_BUILD_CUDA" not in defines:
+        return flag
+    defined = cmake_args.is_true(defines["EXECUTORCH_BUILD_CUDA"])
+    if flag not in (None, defined):
+        raise UsageError(
+            f"{'--cpu' if options.cpu else '--cuda'} contradicts "
+            f"EXECUTORCH_BUILD_CUDA={defines['EXECUTORCH_BUILD_CUDA']} in CMAKE_ARGS.",
+            "Drop one of the two.",
+        )
+    return defined
+
+
+def driver_fault(machine: Machine) -> Refusal | None:
+    """What keeps us from knowing the GPUs, if anything does."""
+    driver = machine.driver
+    if driver.state == "broken":
+        if machine.system.wsl:
+            fix = "Update the NVIDIA driver in Windows, then run `wsl --shutdown`."
+        elif machine.system.os == "windows":
+            fix = "Reboot; if that does not help, reinstall the NVIDIA driver."
+        else:
+            fix = (
+                "Reboot, or reload the driver: sudo rmmod nvidia_uvm nvidia_drm nvidia_modeset "
+                "nvidia; sudo modprobe nvidia."
+            )
+        return Refusal(f"The NVIDIA driver is broken: {driver.detail}", f"{fix} {OR_CPU}")
+    if driver.state == "unknown" or any(not gpu.architecture for gpu in driver.visible_gpus):
+        return Refusal(
+            "Cannot tell which GPU this machine has: "
+            f"{driver.detail or 'the driver gives no compute capability'}.",
+            f"Repair nvidia-smi, or name the GPU, as in TORCH_CUDA_ARCH_LIST=9.0. {OR_CPU}",
+        )
+    return None
+
+
+def _why_no_gpu(machine: Machine) -> str:
+    if machine.driver.card_without_driver:
+        return "An NVIDIA card is present, but no driver is"
+    if "CUDA_VISIBLE_DEVICES" in machine.variables and machine.driver.state == "working":
+        return f"CUDA_VISIBLE_DEVICES={machine.variables['CUDA_VISIBLE_DEVICES']!r} shows no GPU"
+    return "No NVIDIA GPU was found"
+
+
+def decide(machine: Machine, options: Options, settings: Mapping[str, str], notes: Notes) -> Intent:
+    asked = _asked_for_cuda(options, settings)
+    if asked is False:
+        by = "--cpu" if options.cpu else "EXECUTORCH_BUILD_CUDA in CMAKE_ARGS"
+        notes.reasons.append(f"Host only, without CUDA: {by} asks for it.")
+        return Intent(cuda=False)
+
+    if fault := driver_fault(machine):
+        named = first_set(ARCHITECTURE_SETTINGS, settings)
+        if machine.driver.state == "broken" or not named:
+            raise fault
+        notes.warnings.append(f"{fault.message} CUDA is built for {named}, and will not be run.")
+        return Intent(cuda=True)
+    if gpus := machine.driver.visible_gpus:
+        return Intent(cuda=True, gpus=gpus)
+
+    surprising = machine.driver.card_without_driver or machine.driver.state == "working"
+    told = notes.warnings if surprising else notes.reasons
+    if asked or machine.toolkits:
+        told.append(f"{_why_no_gpu(machine)}: CUDA is built, and verify runs on the host.")
+        return Intent(cuda=True)
+    told.append(f"Host only, without CUDA. {_why_no_gpu(machine)}, and there is no CUDA toolkit.")
+    return Intent(cuda=False)

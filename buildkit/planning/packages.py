@@ -1,0 +1,110 @@
+"""The requirements that go to the installer, all in one resolve."""
+
+from dataclasses import replace
+
+from buildkit import compatibility
+from buildkit.compatibility import release
+from buildkit.plan import Wheel
+from buildkit.planning.notes import Notes
+from buildkit.planning.offers import Offers
+
+# The exporter imports these, so they are named, and come even with --no-deps.
+_EXPORT_NEEDS = ("ruamel.yaml", "setuptools")
+
+
+def _pin(project: str, wheel: Wheel) -> str:
+    # "==2.14.1" would be met by 2.14.1+cpu, and a CPU build would stay on a GPU machine.
+    return f"{project}==={wheel.full_version}" if wheel.version else project
+
+
+def _torchvision(offers: Offers, torch: Wheel) -> Wheel | None:
+    """One built with this very torch: beside any other, it fails to import."""
+    same_torch = offers.machine.python.packages.get("torch") == torch.full_version
+    found = offers.local("torchvision", "wheelhouse")
+    if not offers.options.offline or not offers.options.wheelhouse:
+        found += offers.on_pytorch("torchvision", torch.variant) if torch.local else []
+        found += offers.on_default("torchvision")
+    if same_torch and (installed := offers.installed("torchvision")):
+        return installed[0]
+    row = compatibility.torch_row(torch.full_version)
+    for wheel in found:
+        version = str(wheel.version)
+        if ".dev" in str(torch.version):
+            fits = version.endswith(str(torch.version).rpartition(".")[2])
+        elif row and row.version == torch.version:
+            fits = version == row.torchvision
+        else:  # the two count their minor and patch releases in step
+            minor, patch = release(str(torch.version))[1], str(torch.version).rpartition(".")[2]
+            fits = version == f"0.{minor + 15}.{patch}"
+        if fits and wheel.local == torch.local and offers.allows("torchvision", wheel):
+            return wheel
+    return None
+
+
+def _examples(offers: Offers, torch: Wheel, notes: Notes) -> list[str]:
+    options, wheelhouse = offers.options, offers.listing("wheelhouse")
+    if options.minimal or options.no_deps or offers.listing("lock"):
+        return []
+    if options.offline and wheelhouse and "transformers" not in wheelhouse.versions:
+        notes.reasons.append("The examples' packages are left out: the wheelhouse lacks them.")
+        return []
+    torchvision = _torchvision(offers, torch)
+    if torchvision is None:
+        notes.warnings.append(
+            f"No torchvision on offer goes with torch {torch.full_version}, so the image "
+            "examples' packages (torchvision, timm) are left out."
+        )
+        return ["transformers"]
+    return [_pin("torchvision", torchvision), "timm", "transformers"]
+
+
+def requirements(offers: Offers, torch: Wheel, executorch: Wheel, notes: Notes) -> tuple[str, ...]:
+    options = offers.options
+    if options.keep_packages:
+        return ()
+    row = compatibility.executorch_row(executorch.full_version)
+    extras = f"[{','.join(options.extras)}]" if options.extras else ""
+    wanted = [
+        _pin("torch", torch),
+        _pin(f"executorch{extras}", executorch),
+        "torchao" + (row.torchao if row and options.channel == "stable" else ""),
+        *_EXPORT_NEEDS,
+        *_examples(offers, torch, notes),
+    ]
+    # One left from another torch would break every import of transformers or timm.
+    installed = offers.machine.python.packages
+    replaced = installed.get("torch", torch.full_version) != torch.full_version
+    if (
+        replaced
+        and "torchvision" in installed
+        and not any("torchvision" in each for each in wanted)
+    ):
+        if torchvision := _torchvision(offers, torch):
+            wanted.append(_pin("torchvision", torchvision))
+        else:
+            notes.warnings.append("The installed torchvision will not work with the new torch.")
+    return tuple(wanted)
+
+
+def pages(offers: Offers, torch: Wheel, executorch: Wheel) -> tuple[str, ...]:
+    """PyTorch's own projects only: as a whole index, it would shadow the default one."""
+    options = offers.options
+    if options.offline or offers.listing("lock"):
+        return ()
+    if (
+        torch.source == "installed"
+        and torch.local == torch.variant
+        and offers.listing(torch.variant)
+    ):
+        torch = replace(torch, source="pytorch")
+    found = []
+    for wheel, projects in ((torch, compatibility.PYTORCH_PROJECTS), (executorch, ("executorch",))):
+        listing = offers.listing(wheel.variant)
+        for project in projects if wheel.source == "pytorch" else ():
+            if listing and listing.state != "unknown":
+                exists = project in listing.versions
+            else:
+                exists = project in ("torch", "torchvision") or wheel is executorch
+            if exists and (project != "executorch" or wheel is executorch):
+                found.append(f"{offers.url(wheel.variant)}/{project}/")
+    return tuple(dict.fromkeys(found))

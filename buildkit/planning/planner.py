@@ -1,0 +1,134 @@
+"""Puts the choices together."""
+
+from collections.abc import Mapping
+
+from buildkit import cmake_args, compatibility, settings
+from buildkit.compatibility import Release, dotted
+from buildkit.errors import Refusal, UsageError
+from buildkit.facts import Machine
+from buildkit.options import Options
+from buildkit.plan import CMake, Plan
+from buildkit.planning import intent, packages, prerequisites
+from buildkit.planning.notes import Notes
+from buildkit.planning.offers import Offers, variants_to_ask
+from buildkit.planning.toolchain import SUPPORTED, Toolchain, ToolchainSearch
+
+MIB_PER_JOB = 1536
+_ESSENTIAL_PROBES = ("system", "python", "toolkits", "compilers", "installers")
+
+
+def variants_worth_asking(machine: Machine, options: Options) -> list[str]:
+    """The indexes of PyTorch that a plan for this machine could use."""
+    if options.cpu or not (machine.toolkits or machine.driver.gpus or options.cuda):
+        return ["cpu"]
+    releases: list[Release] = [options.cuda] if options.cuda else []
+    releases += [toolkit.release for toolkit in machine.toolkits]
+    releases += [row.version for row in compatibility.CUDA if row.wheels][:1]
+    return variants_to_ask(each for each in releases if compatibility.cuda_row(each))
+
+
+def _jobs(machine: Machine, chosen: Mapping[str, str], notes: Notes) -> int:
+    if name := settings.first_set(settings.JOB_SETTINGS, chosen):
+        value = chosen[name].strip()
+        if not (value.isdecimal() and len(value) < 6 and int(value) > 0):
+            raise UsageError(f"{name}={value!r} is not a number of jobs.", f"Set it like {name}=4.")
+        notes.reasons.append(f"{int(value)} compile jobs, as {name} says.")
+        return int(value)
+    cpus, memory = max(1, machine.system.cpus), machine.system.memory_mib
+    if memory is None or memory // MIB_PER_JOB >= cpus:
+        notes.reasons.append(f"{cpus} compile jobs, one for each core.")
+        return cpus
+    jobs = max(1, memory // MIB_PER_JOB)
+    notes.reasons.append(
+        f"{jobs} compile jobs on {cpus} cores: {memory} MiB of memory allow no more."
+    )
+    return jobs
+
+
+def _cmake(
+    machine: Machine, toolchain: Toolchain, chosen: Mapping[str, str], notes: Notes
+) -> CMake:
+    defines, arguments = settings.user_cmake(
+        machine.variables, windows=machine.system.os == "windows"
+    )
+    cuda, compiler = toolchain.cuda, toolchain.compiler
+
+    def switch(name: str, default: str) -> str:
+        value = defines.get(name, machine.variables.get(name) or default)
+        return "ON" if cmake_args.is_true(value) else "OFF"
+
+    ours = {
+        "EXECUTORCH_BUILD_CUDA": "ON" if cuda else "OFF",
+        "EXECUTORCH_BUILD_PYBIND": switch("EXECUTORCH_BUILD_PYBIND", "ON"),
+        "USE_MKL": switch("USE_MKL", "OFF"),
+    }
+    if compiler:
+        ours["CMAKE_CXX_COMPILER"] = ";".join((compiler.path, *compiler.flags))
+    if cuda:
+        ours["CMAKE_CUDA_COMPILER"] = cuda.nvcc
+        ours["CUDAToolkit_ROOT"] = cuda.root
+        ours["CMAKE_CUDA_ARCHITECTURES"] = ";".join(
+            each.for_cmake for each in toolchain.architectures
+        )
+        if machine.system.os != "windows":  # there, nvcc takes the cl.exe that is on PATH
+            ours["CMAKE_CUDA_HOST_COMPILER"] = cuda.host_compiler
+    launcher = next((name for name in ("ccache", "sccache") if name in machine.programs), None)
+    launchers = [
+        f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("CXX", "CUDA")[: 1 + bool(cuda)]
+    ]
+    if launcher and compiler and not any(name in chosen for name in launchers):
+        ours |= dict.fromkeys(launchers, launcher)
+        notes.reasons.append(f"{launcher} is on PATH, and caches the compiles.")
+    if machine.system.os == "windows" and defines.get("CMAKE_BUILD_TYPE", "").lower() == "debug":
+        message = "executorch's Windows libraries cannot be linked into a Debug build."
+        raise Refusal(message, "Use -DCMAKE_BUILD_TYPE=RelWithDebInfo.")
+    return CMake(defines | ours, tuple(arguments), _jobs(machine, chosen, notes))
+
+
+def _check_prerequisites(machine: Machine, options: Options) -> None:
+    for name in _ESSENTIAL_PROBES:
+        if failure := machine.failed_probes.get(name):
+            message = f"Could not examine this machine's {name}: {failure}"
+            raise Refusal(message, "If the cause is not plain, report `buildkit doctor --json`.")
+    if options.cuda and compatibility.cuda_row(options.cuda) is None:
+        message = f"CUDA {dotted(options.cuda)} is not supported; these are: {SUPPORTED}."
+        raise Refusal(message, "Pass one of those to --cuda.")
+    prerequisites.check_system(machine)
+    prerequisites.check_python(machine)
+    prerequisites.check_environment(machine)
+    prerequisites.check_paths(machine)
+    if options.compiles:
+        prerequisites.check_headers(machine)
+
+
+def make_plan(machine: Machine, options: Options) -> Plan:
+    """Raises `Refusal` where this machine cannot be served, and `UsageError` for a bad setting."""
+    _check_prerequisites(machine, options)
+    chosen = settings.merged(machine.variables, windows=machine.system.os == "windows")
+    notes, offers = Notes(), Offers(machine, options)
+
+    wanted = intent.decide(machine, options, chosen, notes)
+    search = ToolchainSearch(offers, chosen, wanted.gpus)
+    toolchain = search.for_cuda() if wanted.cuda else search.for_host()
+    notes.extend(toolchain.notes)
+    if options.compiles:
+        prerequisites.check_export_tools(machine)
+
+    torch, executorch = toolchain.torch, toolchain.executorch
+    requirements = packages.requirements(offers, torch, executorch, notes)
+    cmake = _cmake(machine, toolchain, chosen, notes)
+    return Plan(
+        environment=machine.python.prefix,
+        channel=options.channel,
+        installer="uv" if machine.installers.uv else "pip",
+        torch=torch,
+        executorch=executorch,
+        requirements=requirements,
+        pages=packages.pages(offers, torch, executorch),
+        cuda=toolchain.cuda,
+        compiler=toolchain.compiler,
+        cmake=cmake,
+        verify_on="cuda" if wanted.gpus else "cpu",
+        reasons=(*notes.reasons, *notes.warnings),
+        warnings=tuple(notes.warnings),
+    )

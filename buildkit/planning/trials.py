@@ -1,0 +1,60 @@
+"""What a failed trial means, and how to cure it."""
+
+import re
+import shlex
+
+from buildkit.compatibility import release
+from buildkit.errors import Refusal
+from buildkit.facts import Machine, Trial
+from buildkit.plan import Plan
+from buildkit.planning.intent import OR_CPU
+from buildkit.planning.toolchain import conda_command
+
+_GLIBC_CLASH = re.compile(
+    r"\b(cospi|sinpi|rsqrt)f?\b.{0,400}(math_functions|mathcalls)|mathcalls\.h.{0,400}\b(cospi|sinpi|rsqrt)",
+    re.DOTALL,
+)
+
+
+def _cuda_fault(trial: Trial, machine: Machine, plan: Plan) -> tuple[str, str]:
+    version = plan.cuda.version if plan.cuda else "?"
+    glibc = machine.system.glibc or "?"
+    if _GLIBC_CLASH.search(trial.output):
+        newer = "13.0" if release(version) < (13, 0) and "rsqrt" not in trial.output else "13.2"
+        return (
+            f"CUDA {version}'s headers clash with glibc {glibc}, which declares cospi or rsqrt "
+            "itself, so no .cu file compiles. Another compiler would not help.",
+            f"Use a newer toolkit (--cuda {newer}), or conda-forge's, which brings older system "
+            f"headers: {conda_command(release(version))}.",
+        )
+    if re.search(
+        r"cuda_runtime\.h|host_config\.h.{0,40}No such|Unsupported \.version|cicc", trial.output
+    ):
+        return (
+            f"The CUDA {version} toolkit is not whole, or mixes releases.",
+            "Reinstall it, or point CUDACXX at another.",
+        )
+    return (
+        f"nvcc {version} cannot compile a one-line kernel.",
+        "Set CUDAHOSTCXX to another compiler.",
+    )
+
+
+def check_trial(trial: Trial, machine: Machine, plan: Plan) -> None:
+    """A trial that timed out proves nothing: a loaded machine may just be slow."""
+    if trial.passed is not False:
+        return
+    details = "\n".join(trial.output.strip().splitlines()[:8])
+    compiler = plan.compiler.path if plan.compiler else "The compiler"
+    if trial.name == "cuda":
+        message, fix = _cuda_fault(trial, machine, plan)
+        raise Refusal(message, f"{fix} {OR_CPU}", details=details)
+    if trial.name == "libstdc++":
+        message = "The environment's libstdc++ is older than the compiler's (GLIBCXX)."
+        fix = f"conda install -p {shlex.quote(plan.environment)} -c conda-forge libstdcxx"
+        raise Refusal(message, fix, details=details)
+    if re.search(r"omp\b", trial.output):
+        message = f"{compiler} has no OpenMP, which exported models are built with."
+        raise Refusal(message, "sudo apt install libomp-dev   (or set CXX=g++)", details=details)
+    message = f"{compiler} cannot build a one-line C++ program."
+    raise Refusal(message, "Reinstall that compiler, or set CXX to another.", details=details)

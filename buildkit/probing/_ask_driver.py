@@ -1,0 +1,35 @@
+"""Prints what the CUDA driver library says, as JSON. Run apart, as the driver may hang."""
+
+import ctypes
+import json
+import os
+
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
+
+
+def describe() -> dict[str, object] | None:
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return None
+
+    def number(function: str, *arguments: int) -> int:
+        result = ctypes.c_int()
+        driver[function](ctypes.byref(result), *arguments)
+        return result.value
+
+    error = driver.cuInit(0)
+    gpus = []
+    for ordinal in range(0 if error else number("cuDeviceGetCount")):
+        device = number("cuDeviceGet", ordinal)
+        name = ctypes.create_string_buffer(256)
+        driver.cuDeviceGetName(name, len(name), device)
+        major = number("cuDeviceGetAttribute", _CAPABILITY_MAJOR, device)
+        minor = number("cuDeviceGetAttribute", _CAPABILITY_MINOR, device)
+        gpus.append((name.value.decode(errors="replace"), major * 10 + minor))
+    version = number("cuDriverGetVersion")
+    return {"error": error, "cuda": f"{version // 1000}.{version % 1000 // 10}", "gpus": gpus}
+
+
+if __name__ == "__main__":
+    print(json.dumps(describe()))

@@ -1,0 +1,120 @@
+"""The NVIDIA driver and its GPUs. No GPU, a broken driver and no answer are three results."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from buildkit.facts import Driver, Gpu
+from buildkit.probing.running import Answer, ask, side_by_side
+
+TIME_LIMIT = 8.0
+# The query interface keeps its field names from one driver to the next; the banner does not.
+_FIELDS = ("name", "compute_cap", "driver_version", "uuid")
+_OFF_PATH = (
+    "/usr/lib/wsl/lib",
+    "/usr/local/nvidia/bin",
+    "/usr/bin",
+    "/usr/sbin",
+    r"C:\Windows\System32",
+    r"C:\Program Files\NVIDIA Corporation\NVSMI",
+)
+_BROKEN = re.compile(
+    "Failed to initialize NVML|NVIDIA-SMI has failed|couldn't find libnvidia-ml"
+    "|Unable to determine the device handle|fallen off the bus|requires reset"
+)
+_CUDA_ERROR_NO_DEVICE, _CUDA_ERROR_STUB_LIBRARY = 100, 34
+
+
+def _ask_library() -> Driver | None:
+    """The driver library's own view, which has CUDA's numbering; None where there is none."""
+    script = Path(__file__).with_name("_ask_driver.py")
+    answer = ask([sys.executable, "-I", "-S", script], limit=TIME_LIMIT / 2)
+    try:
+        said = json.loads(answer.text)
+    except ValueError:
+        return Driver("unknown", detail="the CUDA driver library gave no answer")
+    if said is None or said["error"] == _CUDA_ERROR_STUB_LIBRARY:
+        return None
+    if said["error"] not in (0, _CUDA_ERROR_NO_DEVICE):
+        return Driver("broken", detail=f"cuInit failed with CUDA error {said['error']}")
+    return Driver("working", cuda=said["cuda"], gpus=tuple(Gpu(*gpu) for gpu in said["gpus"]))
+
+
+def visible_indexes(setting: str | None, uuids: list[str]) -> set[int]:
+    """Applies CUDA_VISIBLE_DEVICES: indexes or UUID prefixes, up to the first invalid one."""
+    if setting is None or "MIG-" in setting:  # a MIG slice's UUID does not name its GPU
+        return set(range(len(uuids)))
+    visible = set()
+    for word in map(str.strip, setting.split(",")):
+        named = [
+            index
+            for index, uuid in enumerate(uuids)
+            if word == str(index) or (word.startswith("GPU-") and uuid.startswith(word))
+        ]
+        if len(named) != 1:
+            break
+        visible.add(named[0])
+    return visible
+
+
+def read_smi(query: Answer, banner: str, visible_setting: str | None) -> Driver:
+    """Judges what nvidia-smi printed for our query, and for no arguments."""
+    said = " ".join(query.text.split())[:300]
+    if query.status is None:
+        return Driver("unknown", detail=f"nvidia-smi gave no answer in {TIME_LIMIT:.0f} s")
+    if _BROKEN.search(query.text):
+        return Driver("broken", detail=said)
+    if "No devices were found" in query.text:
+        return Driver("working")
+    lines = [line for line in query.text.splitlines() if len(line) < 500]
+    rows = [
+        row
+        for line in lines
+        for row in csv.reader([line], skipinitialspace=True)
+        if len(row) == len(_FIELDS) and re.match(r"[\d\[]|N/A", row[1])
+    ]
+    if query.status or not rows:
+        return Driver("unknown", detail=f"nvidia-smi exited with {query.status}: {said}")
+    visible = visible_indexes(visible_setting, [row[3] for row in rows])
+    gpus = []
+    for index, (name, capability, _, _) in enumerate(rows):
+        number = re.fullmatch(r"(\d{1,2})\.(\d)", capability.strip())
+        gpus.append(Gpu(name, int(number[1] + number[2]) if number else None, index in visible))
+    version = re.match(r"\d+(\.\d+)+", rows[0][2])
+    cuda = re.search(r"CUDA (?:UMD )?Version\s*:\s*(\d+\.\d+)", banner)
+    return Driver(
+        "working", version[0] if version else None, cuda[1] if cuda else None, tuple(gpus)
+    )
+
+
+def _has_nvidia_card() -> bool:
+    return any(
+        (device / "vendor").read_text().startswith("0x10de")
+        and (device / "class").read_text().startswith("0x03")
+        for device in Path("/sys/bus/pci/devices").glob("*")
+    )
+
+
+def probe_driver() -> Driver:
+    smi = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(_OFF_PATH))
+    if smi is None:  # some Jetsons and containers have the library alone
+        return _ask_library() or Driver("absent", card_without_driver=_has_nvidia_card())
+
+    query, banner = side_by_side(
+        lambda arguments: ask([smi, *arguments], limit=TIME_LIMIT),
+        [[f"--query-gpu={','.join(_FIELDS)}", "--format=csv,noheader"], []],
+    )
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    driver = read_smi(query, banner.text, setting)
+    kinds = {gpu.architecture for gpu in driver.gpus}
+    # nvidia-smi counts in PCI order and CUDA fastest first, which matters only among unlike GPUs.
+    if driver.state == "unknown" or None in kinds or (len(kinds) > 1 and setting):
+        library = _ask_library()
+        if library and library.state == "working":
+            return replace(library, version=driver.version)
+    return driver

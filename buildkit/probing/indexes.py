@@ -1,0 +1,173 @@
+"""What the package indexes, a wheelhouse or a lock file offer for a machine."""
+
+import base64
+import html
+import http.client
+import netrc
+import re
+import ssl
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from urllib.parse import unquote, urljoin, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from buildkit import compatibility
+from buildkit.facts import Listing, Machine
+from buildkit.options import Options
+from buildkit.probing.installers import local_path
+from buildkit.probing.running import start
+from buildkit.wheel_tags import supported_tags
+
+TIME_LIMIT = 12.0
+MAX_PAGE_BYTES = 32 << 20
+_PLANNED = ("torch", "executorch", "torchvision")
+_FAILURES = (OSError, http.client.HTTPException, ValueError)
+
+
+@dataclass(frozen=True)
+class _Wheel:
+    project: str
+    version: Version
+    url: str
+
+
+class IndexReader:
+    """Reads simple-repository pages and folders of wheels, with the user's pip settings."""
+
+    def __init__(self, machine: Machine, limit: float = TIME_LIMIT) -> None:
+        self._installers = machine.installers
+        self._tags = frozenset(supported_tags(machine))
+        self._deadline = time.monotonic() + limit
+        self._limit = limit
+
+    @cached_property
+    def _opener(self) -> urllib.request.OpenerDirector:
+        cert, proxy = self._installers.cert, self._installers.proxy
+        trusted = {"capath" if Path(cert).is_dir() else "cafile": cert} if cert else {}
+        return urllib.request.build_opener(
+            urllib.request.HTTPSHandler(context=ssl.create_default_context(**trusted)),  # type: ignore[arg-type]
+            urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else None),
+        )
+
+    def _get(self, url: str) -> str:
+        parts = urlsplit(url)
+        login, _, host = parts.netloc.rpartition("@")
+        with suppress(OSError, netrc.NetrcParseError):
+            if not login and (entry := netrc.netrc().authenticators(parts.hostname or "")):
+                login = f"{entry[0]}:{entry[2]}"
+        request = urllib.request.Request(parts._replace(netloc=host).geturl())
+        request.add_header("Accept", "text/html")
+        request.add_header("User-Agent", "buildkit")
+        if login:
+            secret = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode())
+            request.add_unredirected_header("Authorization", f"Basic {secret.decode()}")
+        with self._opener.open(request, timeout=self._limit) as response:
+            return str(response.read(MAX_PAGE_BYTES).decode(errors="replace"))
+
+    def _links(self, location: str) -> list[str]:
+        """The files that a page links to or a folder holds; none where there is no such page."""
+        path = local_path(location)
+        if path is None:
+            try:
+                page = self._get(location)
+            except urllib.error.HTTPError as error:
+                if error.code in (403, 404):  # PyTorch's index answers 403 for what it lacks
+                    return []
+                raise
+        elif (file := path / "index.html" if path.is_dir() else path).is_file():
+            location, page = file.absolute().as_uri(), file.read_text("utf-8", "replace")
+        else:
+            return [file.absolute().as_uri() for file in path.glob("*.whl")]
+        anchors = re.findall(r"<a\s[^<>]*>", re.sub(r'(python="[^"]*")', "", page), re.IGNORECASE)
+        hrefs = (re.search(r"href=[\"']([^\"']+)", a) for a in anchors if "data-yanked" not in a)
+        return [urljoin(location, html.unescape(href[1])) for href in hrefs if href]
+
+    def wheels(self, urls: Iterable[str]) -> Iterator[_Wheel]:
+        for url in urls:
+            with suppress(ValueError):
+                filename = unquote(url.partition("#")[0].rpartition("/")[2])
+                project, version, _, tags = parse_wheel_filename(filename)
+                if tags & self._tags:
+                    yield _Wheel(project, version, url)
+
+    def _torch_needed(self, wheels: list[_Wheel]) -> dict[str, str]:
+        """An index serves a wheel's metadata beside it (PEP 658); only the newest is asked."""
+        ours = [each for each in wheels if each.project == "executorch"]
+        newest = max(ours, key=lambda each: each.version, default=None)
+        if newest is None or compatibility.executorch_row(str(newest.version)):
+            return {}
+        with suppress(*_FAILURES):
+            metadata = self._get(newest.url.partition("#")[0] + ".metadata")
+            if line := re.search(r"^Requires-Dist: (torch(?![\w.-]).*)", metadata, re.MULTILINE):
+                return {str(newest.version): str(Requirement(line[1].strip()).specifier)}
+        return {}
+
+    def of_wheels(self, source: str, url: str, wheels: Iterable[_Wheel]) -> Listing:
+        versions: dict[str, set[Version]] = {}
+        for wheel in wheels:
+            versions.setdefault(wheel.project, set()).add(wheel.version)
+        newest_first = {
+            project: tuple(map(str, sorted(found, reverse=True)[:120]))
+            for project, found in sorted(versions.items())
+        }
+        return Listing(source, url, versions=newest_first)
+
+    def ask(self, source: str, url: str, locations: Iterable[str]) -> "Future[Listing]":
+        pages = [start(partial(self._links, each)) for each in locations]
+        return start(partial(self._gather, source, url, pages))
+
+    def _gather(self, source: str, url: str, pages: "list[Future[list[str]]]") -> Listing:
+        wheels: list[_Wheel] = []
+        failure: Exception | None = None
+        for page in pages:
+            try:
+                wheels += self.wheels(page.result(max(0, self._deadline - time.monotonic())))
+            except Exception as error:
+                failure = failure or error
+        wheels = [each for each in wheels if each.project in compatibility.PYTORCH_PROJECTS]
+        listing = self.of_wheels(source, url, wheels)
+        if failure is None:
+            return replace(listing, torch_needed=self._torch_needed(wheels))
+        reason = getattr(failure, "reason", None) or failure
+        # pip and uv may yet get through, with a keyring, a trusted host or more patience.
+        ours_alone = isinstance(reason, ssl.SSLError) or getattr(failure, "code", 0) in (401, 407)
+        slow = not str(reason) or isinstance(reason, TimeoutError)
+        unknown = ours_alone or (slow and source == "default")
+        detail = f"no answer in {self._limit:.0f} s" if slow else str(reason)
+        return replace(listing, state="unknown" if unknown else "unreachable", detail=detail)
+
+
+def ask_indexes(
+    machine: Machine, options: Options, variants: Iterable[str], limit: float
+) -> list[Listing]:
+    """The default index and PyTorch's `variants`, all at once."""
+    reader, installers = IndexReader(machine, limit), machine.installers
+    indexes = () if installers.no_index else (installers.index_url, *installers.extra_index_urls)
+    pages = [f"{index.rstrip('/')}/{project}/" for index in indexes for project in _PLANNED]
+    asked = [reader.ask("default", installers.index_url, [*pages, *installers.find_links])]
+    for variant in () if installers.no_index else variants:
+        url = compatibility.channel_url(options.index_base, options.channel, variant)
+        pages = [f"{url}/{project}/" for project in compatibility.PYTORCH_PROJECTS]
+        asked.append(reader.ask(variant, url, pages))
+    return [each.result() for each in asked]
+
+
+def wheelhouse_listing(machine: Machine, folder: Path) -> Listing:
+    reader = IndexReader(machine)
+    wheels = reader.wheels(file.name for file in folder.glob("*.whl"))
+    return reader.of_wheels("wheelhouse", str(folder), wheels)
+
+
+def lock_listing(machine: Machine, lock: Path, filenames: Iterable[str]) -> Listing:
+    reader = IndexReader(machine)
+    return reader.of_wheels("lock", str(lock), reader.wheels(filenames))

@@ -1,0 +1,91 @@
+"""The target environment: which it is, its interpreter, and what is installed in it."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from buildkit import locations
+from buildkit.errors import Refusal, UsageError
+from buildkit.facts import InstalledTorch, Python
+from buildkit.probing.running import ask
+from buildkit.probing.system import nearest_existing
+
+
+def target_prefix(env: Path | None) -> Path:
+    """`--env`; else the environment that runs us; else the active one; else `.venv`."""
+    if env is not None:
+        return Path(os.path.abspath(env.expanduser()))  # noqa: PTH100 (links stay as they are)
+    own = Path(sys.prefix)
+    only_for_us = (own / "pipx_metadata.json").exists() or (own / "uv-receipt.toml").exists()
+    if sys.prefix != sys.base_prefix and not only_for_us:
+        return own
+    conda = sys.prefix if (own / "conda-meta").is_dir() else os.environ.get("CONDA_PREFIX")
+    return Path(os.environ.get("VIRTUAL_ENV") or conda or ".venv").absolute()
+
+
+def normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def distributions(folder: Path) -> list[tuple[str, str, Path]]:
+    """The name, version and metadata folder of each distribution in a site-packages."""
+    entries = os.listdir(folder) if os.access(folder, os.R_OK) and folder.is_dir() else []  # noqa: PTH208
+    found = (re.fullmatch(r"(\w[^-]*)-(\d[^-]*).*\.(dist|egg)-info", entry) for entry in entries)
+    return [(normalized(each[1]), each[2], folder / each[0]) for each in found if each]
+
+
+def _packages(path: Iterable[Path]) -> dict[str, str]:
+    packages: dict[str, str] = {}
+    for folder in path:
+        for name, version, _ in distributions(folder):
+            packages.setdefault(name, version)
+    return dict(sorted(packages.items()))
+
+
+def _torch(path: Iterable[Path], version: str) -> InstalledTorch:
+    """Read and not imported: that takes seconds, and fails in just the cases that matter."""
+    for folder in path:
+        if (source := folder / "torch/version.py").is_file():
+            text = source.read_text(errors="replace")
+            cuda = re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", text, re.MULTILINE)
+            return InstalledTorch(version, cuda[1] if cuda else None)
+    return InstalledTorch(version)
+
+
+def _existing_interpreter(prefix: Path) -> Path | None:
+    if prefix == Path(sys.prefix):
+        return Path(sys.executable)
+    if locations.unfinished_marker(prefix).exists() or not prefix.exists():
+        return None
+    if executable := locations.interpreter(prefix):
+        return executable
+    if (prefix / "pyvenv.cfg").exists():
+        message = f"The Python that the environment {prefix} was made from is gone."
+        raise Refusal(message, "Delete that folder, or pass --env with a new one.")
+    if not prefix.is_dir() or {entry.name for entry in prefix.iterdir()} - {"share"}:
+        message = f"{prefix} is neither a Python environment nor an empty folder."
+        raise UsageError(message, "Pass --env with an environment, or with a new folder.")
+    return None
+
+
+def probe_python(prefix: Path) -> Python:
+    existing = _existing_interpreter(prefix)
+    executable = existing or Path(sys.executable)
+    answer = ask([executable, "-I", Path(__file__).with_name("_describe_python.py")])
+    said = re.search(r"^buildkit:(.*)$", answer.text, re.MULTILINE)
+    if said is None:
+        fix = "Repair that Python, or pass --env with a new folder."
+        raise Refusal(f"{executable} does not run.", fix, details=answer.text[-500:])
+    facts = json.loads(said[1])
+    path = [Path(folder) for folder in facts.pop("path")]
+    if existing is None:
+        facts.update(state="new", site_packages="", externally_managed=False)
+    else:
+        facts["interrupted"] = locations.journal(prefix).exists()
+        facts["packages"] = packages = _packages(path)
+        facts["torch"] = _torch(path, packages["torch"]) if "torch" in packages else None
+    writable = os.access(nearest_existing(Path(facts["site_packages"] or prefix)), os.W_OK)
+    return Python(str(executable), prefix=str(prefix), writable=writable, **facts)

@@ -1,0 +1,1 @@
+"""Carry out a plan. They take it as data, and decide nothing."""

@@ -1,0 +1,74 @@
+"""Makes the target environment, and keeps our records in it."""
+
+import csv
+import importlib.util
+import json
+import shutil
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from buildkit import locations
+from buildkit.facts import Python
+from buildkit.plan import Plan
+from buildkit.steps.progress import Progress
+from buildkit.text_files import write_json
+
+FORMAT = 1
+
+
+def create(prefix: Path, progress: Progress) -> None:
+    marker = locations.unfinished_marker(prefix)
+    marker.parent.mkdir(parents=True, exist_ok=True)
+    marker.touch()
+    for half_made in ("lib", "Lib"):  # by a run that was killed; a pip in there may be torn
+        shutil.rmtree(prefix / half_made, ignore_errors=True)
+    make = [sys.executable, "-I", "-m", "venv", str(prefix)]
+    # Debian has no ensurepip without python3-venv. We bring our own pip, so that is no obstacle.
+    if not importlib.util.find_spec("ensurepip") or progress.attempt(make)[0]:
+        progress.run(f"make the environment {prefix}", [*make, "--without-pip"])
+    marker.unlink()
+
+
+def read_record(prefix: Path, name: str) -> dict[str, Any]:
+    """Empty where it is absent, damaged or of another format: an install writes it anew."""
+    with suppress(OSError, ValueError):
+        record = json.loads((locations.records(prefix) / f"{name}.json").read_bytes())
+        if isinstance(record, dict) and record.get("format") == FORMAT:
+            return record
+    return {}
+
+
+def write_record(prefix: Path, name: str, record: Mapping[str, Any]) -> None:
+    write_json(locations.records(prefix) / f"{name}.json", {"format": FORMAT, **record})
+
+
+def toolchain_variables(plan: Plan) -> dict[str, str]:
+    """What an exporter needs in order to use the install's toolkit and compiler."""
+    variables = {"CXX": plan.compiler.path} if plan.compiler else {}
+    if plan.cuda:
+        variables |= {
+            "CUDA_HOME": plan.cuda.root,
+            "CUDACXX": plan.cuda.nvcc,
+            "CUDAHOSTCXX": plan.cuda.host_compiler,
+            "NVCC_CCBIN": plan.cuda.host_compiler,
+            "PATH": str(Path(plan.cuda.root, "bin")),
+        }
+    return variables
+
+
+def backend_is_whole(python: Python) -> bool:
+    """Whether every file of the installed delegate is there, at its recorded size."""
+    site = Path(python.site_packages)
+    records = list(site.glob("executorch_aoti-*.dist-info/RECORD")) if python.site_packages else []
+    try:
+        rows = [
+            row for record in records for row in csv.reader(record.read_text("utf-8").splitlines())
+        ]
+        return bool(rows) and all(
+            (site / name).stat().st_size == int(size) for name, _, size in rows if size
+        )
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,79 @@
+"""Works out which packages must change, and brings them to this disk. Changes nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from buildkit.errors import StepError
+from buildkit.lock_file import read_lock, write_lock
+from buildkit.package import Package
+from buildkit.plan import Plan
+from buildkit.probing.installers import local_path
+from buildkit.probing.python import normalized
+from buildkit.steps.backend import DISTRIBUTION
+from buildkit.steps.installer import Installer, sha256_of
+from buildkit.steps.transaction import Journal
+
+
+@dataclass(frozen=True)
+class Fetched:
+    packages: Sequence[Package]  # where they come from
+    local: Sequence[Package]  # the same, as they lie here
+    places: Sequence[Path]  # the wheels and folders that hold their files
+
+
+def _from_wheelhouse(package: Package, wheelhouse: Path) -> Package:
+    if (file := wheelhouse / package.filename).is_file():
+        return replace(package, url=file.as_uri())
+    if not package.filename.endswith(".whl"):  # a wheelhouse holds what was built from it
+        for file in wheelhouse.glob(f"*-{package.version}-*.whl"):
+            if normalized(file.name.partition("-")[0]) == package.name:
+                return replace(package, url=file.as_uri(), sha256=None)
+    return package
+
+
+def _check_local_file(package: Package, lock: Path) -> None:
+    """pip checks what it downloads; a file that is already here is checked by nobody else."""
+    path = local_path(str(package.url))
+    if path and path.is_file() and package.sha256 not in (None, sha256_of(path)):
+        message = f"{path} does not have the hash that {lock} records for it."
+        raise StepError(message, "Copy that wheel afresh, or delete the lock file to lock again.")
+
+
+def _lock(installer: Installer, plan: Plan, lock: Path) -> None:
+    packages = installer.closure(plan.requirements)
+    unhashed = [each for each in packages if not each.sha256]
+    hashes = {}
+    for package, file in zip(unhashed, installer.fetch(unhashed)[1], strict=True):
+        hashes[package] = sha256_of(local_path(str(package.url)) or file)
+    hashed = [replace(each, sha256=hashes.get(each, each.sha256)) for each in packages]
+    write_lock(lock, hashed, installer.machine)
+
+
+def _locked_changes(installer: Installer, plan: Plan, lock: Path) -> list[Package]:
+    if not lock.exists():
+        _lock(installer, plan, lock)
+    installed, wheelhouse = installer.machine.python.packages, installer.options.wheelhouse
+    kept = ("torch",) if plan.torch.source == "installed" else ()
+    packages = read_lock(lock, installer.machine)
+    packages = [
+        each
+        for each in packages
+        if installed.get(each.name) != each.version and each.name not in kept
+    ]
+    packages = [_from_wheelhouse(each, wheelhouse) if wheelhouse else each for each in packages]
+    for package in packages:
+        _check_local_file(package, lock)
+    return packages
+
+
+def fetch(installer: Installer, plan: Plan, unfinished: Journal) -> Fetched:
+    lock = installer.options.lock
+    if lock:
+        changes = _locked_changes(installer, plan, lock)
+    else:
+        changes = installer.changes(plan.requirements) if plan.requirements else []
+    by_name = {each.name: each for each in (*unfinished.packages, *changes)}
+    by_name.pop(DISTRIBUTION, None)
+    packages = list(by_name.values())
+    return Fetched(packages, *installer.fetch(packages))

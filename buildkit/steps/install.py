@@ -1,0 +1,186 @@
+"""The main job, step by step. The environment's packages change in one step, after all is ready."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from buildkit import locations, survey
+from buildkit.facts import Machine
+from buildkit.facts_file import to_document
+from buildkit.options import Options
+from buildkit.package import Package
+from buildkit.plan import Plan
+from buildkit.planning.prerequisites import check_disks
+from buildkit.probing.python import probe_python
+from buildkit.steps import backend, environment, tools, transaction, workspace
+from buildkit.steps.fetch import Fetched, fetch
+from buildkit.steps.installer import Installer, installer_for
+from buildkit.steps.locking import locked
+from buildkit.steps.progress import Progress
+from buildkit.steps.verify import describe, verify
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    verified: Mapping[str, Any] | None  # None: no model was run
+    changed: bool = True
+
+
+def _state(plan: Plan, machine: Machine, options: Options) -> dict[str, Any]:
+    """All that the last verified install depended on."""
+    packages = machine.python.packages
+    lock = options.lock.read_bytes() if options.lock and options.lock.exists() else options.lock
+    asked = (options.minimal, options.no_deps, options.extras, options.program, lock)
+    return {
+        "fingerprint": backend.fingerprint(plan, machine, options, packages),
+        "packages": packages,
+        "setting": locations.digest(asked, plan.verify_on, machine.driver),
+    }
+
+
+def _already_done(plan: Plan, machine: Machine, options: Options) -> Outcome | None:
+    prefix, packages = Path(plan.environment), machine.python.packages
+    receipt = environment.read_record(prefix, "receipt")
+    done = (
+        receipt
+        and options.compiles
+        and packages.get("torch") == plan.torch.full_version
+        and packages.get("executorch") == plan.executorch.full_version
+        and not machine.python.interrupted
+        and _state(plan, machine, options).items() <= receipt.items()
+        and environment.backend_is_whole(machine.python)
+        and environment.read_record(prefix, "toolchain")
+        and (plan.cuda is None or Path(plan.cuda.nvcc).exists())
+    )
+    return Outcome(plan, receipt.get("verified"), changed=False) if done else None
+
+
+def _survey(
+    prefix: Path, options: Options, progress: Progress
+) -> tuple[Machine, Plan, Outcome | None]:
+    with progress.step("probe") as step:
+        machine = survey.local_facts(prefix, options)
+        step.outcome = survey.describe_machine(machine)
+    with progress.step("plan") as step:
+        plan = survey.settled_plan(machine, options)
+        if not (plan and (done := _already_done(plan, machine, options))):
+            machine, plan = survey.plan_with_indexes(machine, options)
+            done = _already_done(plan, machine, options)
+        step.outcome = survey.describe_plan(plan)
+        progress.record(json.dumps({"machine": to_document(machine), "plan": plan.to_document()}))
+    for warning in () if done else plan.warnings:
+        progress.say(warning, label="note: ", style="yellow")
+    return machine, plan, done
+
+
+def _check(machine: Machine, plan: Plan, progress: Progress) -> None:
+    with progress.step("check") as step:
+        survey.require_trials(machine, plan)
+        step.outcome = "a test compile passes"
+
+
+def _backend_wheel(
+    installer: Installer, plan: Plan, fetched: Fetched, torn: bool
+) -> tuple[Package | None, str]:
+    """The delegate to install, unless the very same is installed; and its fingerprint."""
+    from buildkit.shipping.audit import audit_wheel  # slow to import, and a repeat run needs none
+
+    machine, options, progress = installer.machine, installer.options, installer.progress
+    packages = machine.python.packages | {each.name: each.version for each in fetched.packages}
+    fingerprint = backend.fingerprint(plan, machine, options, packages)
+    installed = environment.read_record(Path(plan.environment), "backend").get("fingerprint")
+    if installed == fingerprint and not torn and environment.backend_is_whole(machine.python):
+        return None, fingerprint
+
+    wheel = backend.built_wheel(fingerprint)
+    with progress.step("build", "" if wheel else f"compiling with {plan.cmake.jobs} jobs") as step:
+        step.outcome = "reused from an earlier build" if wheel else survey.describe_targets(plan)
+        places = [*fetched.places, Path(machine.python.site_packages)]
+        wheel = wheel or backend.build(plan, installer, packages, places)
+    with progress.step("package") as step:
+        step.outcome = audit_wheel(wheel, plan.cuda.architectures if plan.cuda else ())
+    return Package(backend.DISTRIBUTION, wheel.name.split("-")[1], wheel.as_uri()), fingerprint
+
+
+def _change_environment(installer: Installer, plan: Plan, unfinished: transaction.Journal) -> None:
+    progress, prefix = installer.progress, Path(plan.environment)
+    if plan.cuda and plan.cuda.wheels and installer.options.compiles:
+        with progress.step("toolkit", f"fetching {plan.cuda.wheels}") as step:
+            tools.fetch_toolkit(installer, plan.cuda)
+            survey.require_trials(installer.machine, plan)
+            step.outcome = f"CUDA {plan.cuda.version} in {plan.cuda.root}"
+    with progress.step("fetch", f"resolving and downloading with {plan.installer}") as step:
+        fetched = fetch(installer, plan, unfinished)
+        step.outcome = f"{len(fetched.packages)} packages, with {plan.installer}"
+
+    wheel, fingerprint = None, None
+    if installer.options.compiles:
+        wheel, fingerprint = _backend_wheel(
+            installer, plan, fetched, torn=bool(unfinished.packages)
+        )
+    ours = [wheel] if wheel else []
+    if fetched.packages or ours:
+        with progress.step("install", f"installing into {prefix}") as step:
+            environment.write_record(prefix, "receipt", {})
+            transaction.commit(
+                installer, [*fetched.packages, *ours], [*fetched.local, *ours], unfinished
+            )
+            step.outcome = f"{len(fetched.packages) + len(ours)} packages into {prefix}"
+    locations.journal(prefix).unlink(missing_ok=True)
+    if fingerprint:
+        environment.write_record(prefix, "backend", {"fingerprint": fingerprint})
+        environment.write_record(
+            prefix, "toolchain", {"env": environment.toolchain_variables(plan)}
+        )
+
+
+def _verify(plan: Plan, machine: Machine, options: Options, progress: Progress) -> Outcome:
+    prefix, result = Path(plan.environment), None
+    machine = replace(machine, python=probe_python(prefix))
+    state = _state(plan, machine, options)
+    if machine.system.os != "windows" or options.program:
+        with progress.step("verify", "exporting a small model and running it") as step:
+            result = verify(machine.python.executable, plan.verify_on, options.program, progress)
+            step.outcome = f"on {result['device']}, error {result['error']:.1e}"
+            progress.record(describe(result))
+    environment.write_record(prefix, "receipt", state | {"verified": result})
+    return Outcome(plan, result)
+
+
+def install(prefix: Path, options: Options, progress: Progress) -> Outcome:
+    machine, plan, done = _survey(prefix, options, progress)
+    if done:
+        return done
+    check_disks(machine, plan)
+    if options.compiles:
+        _check(machine, plan, progress)
+
+    with (
+        locked(locations.records(prefix) / "lock", str(prefix), progress) as waited,
+        workspace.scratch_for(prefix, progress) as scratch,
+    ):
+        unfinished = transaction.read_journal(prefix)
+        if unfinished.packages:
+            progress.say("An earlier install was interrupted; this one finishes it.")
+            transaction.tidy(machine.python, unfinished)
+        if waited or unfinished.packages:
+            machine, plan, done = _survey(prefix, options, progress)
+            if done:
+                return done
+        if probe_python(prefix).state == "new":
+            with progress.step("create") as step:
+                environment.create(prefix, progress)
+                step.outcome = str(prefix)
+        machine = replace(machine, python=probe_python(prefix))
+
+        pages = tuple(dict.fromkeys((*plan.pages, *(() if options.offline else unfinished.pages))))
+        installer = installer_for(
+            machine, options, machine.python.executable, pages, progress, scratch
+        )
+        _change_environment(installer, plan, unfinished)
+        if not options.compiles or options.keep_packages:
+            return Outcome(plan, None)
+        return _verify(plan, machine, options, progress)

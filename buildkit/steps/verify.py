@@ -1,0 +1,41 @@
+"""Proves an install by running a model from the installed copy."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from buildkit.errors import StepError
+from buildkit.steps.failures import explain, known_cause, lines_that_matter
+from buildkit.steps.progress import Progress
+
+
+def verify(python: str, device: str, program: Path | None, progress: Progress) -> dict[str, Any]:
+    """What `executorch_aoti._verify` found. Isolated, so no folder can shadow a package."""
+    command: list[str | Path] = [python, "-I", "-m", "executorch_aoti._verify", "--device", device]
+    status, output = progress.attempt([*command, *(["--program", str(program)] if program else [])])
+    result: dict[str, Any] = {}
+    for line in output.splitlines():
+        if line.startswith('{"ok"'):
+            with suppress(ValueError):
+                result = json.loads(line)
+    if status == 0 and result.get("ok"):
+        return result
+    if "message" not in result:
+        raise explain("verify the install", status, output)
+    others = "\n".join(line for line in output.splitlines() if not line.startswith('{"ok"'))
+    if known := known_cause(f"{output}\n{result['message']}"):
+        result["fix"] = known[1]
+    message = f"Verify failed: {result['message']}"
+    raise StepError(
+        message, result.get("fix", "Run `buildkit doctor`."), details=lines_that_matter(others)
+    )
+
+
+def describe(result: dict[str, Any]) -> str:
+    where = result.get("device_name") or result["device"]
+    via = " through the C++ runner" if result.get("via") == "runner" else ""
+    return (
+        f"a model ran on {result['backend']} ({where}){via} and matches eager PyTorch "
+        f"(error {result['error']:.1e}, tolerance {result['tolerance']:.0e})"
+    )
