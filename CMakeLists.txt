@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.28)
+project(ExecuTorchAoti VERSION 0.1.0 LANGUAGES CXX)
+
+option(EXECUTORCH_BUILD_CUDA "Build the CUDA backend as well as the host one" OFF)
+option(EXECUTORCH_BUILD_PYBIND "Build the Python extension" ON)
+if(EXECUTORCH_BUILD_METAL)
+  message(
+    FATAL_ERROR
+    "EXECUTORCH_BUILD_METAL is on, but this project builds only the CUDA and host backends.\n"
+    "Fix: turn it off, or build ExecuTorch itself for Metal."
+  )
+endif()
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Buildkit)
+
+if(EXECUTORCH_BUILD_PYBIND)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+if(EXECUTORCH_BUILD_CUDA)
+  buildkit_enable_cuda()
+endif()
+find_package_torch()
+find_package_executorch()
+
+add_subdirectory(backends)

@@ -1,0 +1,50 @@
+// What a compiled model imports, and the state that those functions share with the delegate.
+#pragma once
+
+#include <deque>
+#include <exception>
+#include <map>
+#include <string>
+
+#include "common/device.h"
+
+namespace executorch_aoti {
+
+// What an AtenTensorHandle points to.
+struct Handle {
+  Tensor tensor;
+  bool owned_by_context = false;
+};
+
+// The shims take no context argument, so the delegate sets a thread's context around each call.
+struct Context {
+  explicit Context(Device& on) : device(on) {}
+
+  Device& device;
+
+  // Generated code ignores the status of some shims, so the first failure is kept here too.
+  std::exception_ptr failure;
+
+  // The run used host memory, so replaying only its GPU work would give wrong results.
+  bool used_host = false;
+
+  // Operators may time their candidate kernels. True during a handle's first run.
+  bool may_tune = true;
+
+  // torch 2.11 never deletes the handles that it makes while binding weights; later versions do.
+  bool binding_weights = false;
+  std::deque<Handle> weight_handles;
+
+  // Whatever else must go when the model does: GPU modules, the random generator's state.
+  std::map<const void*, std::shared_ptr<void>> resources;
+};
+
+struct Abi {
+  // The address to bind an import to, or null to leave it to the system's loader.
+  void* (*find)(const std::string& name);
+
+  // The calling thread's context, as these shims see it.
+  Context*& (*current_context)();
+};
+
+}  // namespace executorch_aoti

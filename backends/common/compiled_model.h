@@ -1,0 +1,60 @@
+#pragma once
+
+#include <sstream>
+#include <string_view>
+
+#include "common/abi.h"
+#include "common/platform.h"
+
+namespace executorch_aoti {
+
+// An AOTInductor shared object, loaded, with its one model container.
+class CompiledModel {
+ public:
+  struct Constant {
+    std::string internal_name;
+    std::string name;
+    DType dtype;
+    bool is_buffer;
+    bool needs_data;
+  };
+
+  CompiledModel(std::string_view library, const Abi& abi, Device& device);
+  CompiledModel(const CompiledModel&) = delete;
+  ~CompiledModel();
+
+  size_t input_count() const { return input_count_; }
+  size_t output_count() const { return output_count_; }
+
+  std::vector<Constant> constants();
+
+  // By internal name. The memory stays the caller's.
+  void bind(const std::map<std::string, Tensor>& weights);
+
+  // The model copies the blob into memory of its own.
+  void load_blob(std::string_view blob);
+
+  // Queues one run on the device. The outputs are scratch memory, or views of the inputs.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+
+  // Whether any run so far did part of its work on the host.
+  bool uses_host() const { return context_.used_host; }
+
+ private:
+  struct EntryPoints;
+  struct Container;
+
+  template <class Function, class... Arguments>
+  void invoke(const char* step, Function function, Arguments... arguments);
+
+  const Abi& abi_;
+  std::ostringstream complaints_;  // The model's std::cerr.
+  SharedLibrary library_;
+  Context context_;
+  std::unique_ptr<const EntryPoints> entry_;
+  std::unique_ptr<Container> container_;
+  size_t input_count_ = 0;
+  size_t output_count_ = 0;
+};
+
+}  // namespace executorch_aoti

@@ -1,0 +1,82 @@
+// All that differs between the CUDA backend and the host backend.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "common/tensor.h"
+
+namespace executorch_aoti {
+
+class CompiledModel;
+
+struct Input {
+  Tensor tensor;
+  Shape expected_strides;  // The dense layout that the model was compiled for.
+};
+
+struct Call {
+  std::vector<Input> inputs;
+
+  // Gives the tensor that output `index` is written to. Without it, outputs get new memory.
+  std::function<Tensor(size_t index, const Tensor& result)> destination;
+  Place results_in = Place::kHost;
+
+  // GPU inputs are ready on this stream, and new GPU outputs become ready on it.
+  void* caller_stream = nullptr;
+};
+
+// One delegate handle's queue of work and its memory. One thread at a time may use it.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Place place() const = 0;
+  virtual int index() const { return 0; }
+  virtual void* stream() const { return nullptr; }
+
+  // As in sm_90; zero on the host.
+  virtual uint32_t architecture() const { return 0; }
+
+  // Makes this the thread's device until the result is dropped.
+  virtual std::shared_ptr<void> enter() const { return nullptr; }
+
+  // Where an argument that ExecuTorch passed really is: its device tag can be wrong.
+  virtual Place locate(const void*) const { return Place::kHost; }
+
+  // Memory that outlives calls, and memory for use within one call.
+  virtual Memory allocate(size_t bytes) = 0;
+  virtual Memory scratch(size_t bytes) = 0;
+
+  // Between any layouts and places. Host memory may be reused as soon as this returns.
+  virtual void copy(const Tensor& to, const Tensor& from) = 0;
+  virtual void fill_zero(void* data, size_t bytes) = 0;
+  virtual void wait() {}
+
+  virtual std::vector<Tensor> call(CompiledModel& model, const Call& call) = 0;
+
+  // Finishes all work and drops whatever refers to the model's code. Also enters, if it can.
+  virtual std::shared_ptr<void> detach() noexcept { return nullptr; }
+
+  Tensor empty(const Shape& sizes, const Shape& strides, DType dtype) {
+    return make_tensor(sizes, strides, dtype, place(),
+                       [&](size_t bytes) { return scratch(bytes); });
+  }
+  Tensor empty(const Shape& sizes, DType dtype) {
+    return empty(sizes, contiguous_strides(sizes), dtype);
+  }
+  Tensor clone(const Tensor& tensor, std::optional<DType> dtype = std::nullopt) {
+    Tensor result = empty(tensor.sizes, dtype.value_or(tensor.dtype));
+    copy(result, tensor);
+    return result;
+  }
+
+  // The tensor itself if it is already contiguous, of this type and on this device.
+  Tensor dense(const Tensor& tensor, std::optional<DType> dtype = std::nullopt) {
+    const bool ready = tensor.is_contiguous() && tensor.place == place() &&
+                       tensor.dtype == dtype.value_or(tensor.dtype);
+    return ready ? tensor : clone(tensor, dtype);
+  }
+};
+
+}  // namespace executorch_aoti

@@ -1,0 +1,97 @@
+#include "common/executable.h"
+
+#include "common/failure.h"
+
+namespace executorch_aoti {
+namespace {
+
+// A share of the program's weights that gives up its name when it goes.
+std::shared_ptr<Weights> join_weights(const NamedData& data, const Device& device,
+                                      const std::string& user) {
+  const auto weights = Weights::share(data, device, user);
+  return {weights.get(), [weights, user](Weights*) { weights->leave(user); }};
+}
+
+}  // namespace
+
+Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::string_view bytes,
+                       const std::string& method_name, const NamedData& data)
+    : device_(std::move(device)) {
+  const auto entered = device_->enter();
+  Payload payload = parse_payload(bytes, method_name);
+  const auto library = data.library(payload.variant_for(device_->architecture()).library_key);
+  weights_ =
+      join_weights(data, *device_, concat(method_name, '/', std::hash<std::string_view>()(bytes)));
+  model_ = std::make_unique<CompiledModel>(library.view, abi, *device_);
+  input_rules_ =
+      payload.stock ? recover_input_rules(library.view, input_count()) : std::move(payload.inputs);
+  AOTI_CHECK(input_rules_.size() == input_count(), InvalidProgram,
+             "the payload does not describe this compiled model. Export the program again");
+
+  model_owns_weights_ = !payload.blob_key.empty();
+  if (!model_owns_weights_) {
+    bind_weights(std::move(payload.weights), payload.stock, data);
+  } else if (!model_->constants().empty()) {
+    model_->load_blob(data.weight(payload.blob_key, payload.blob_key).view);
+  }
+}
+
+Executable::~Executable() {
+  const auto entered = device_->detach();
+  model_.reset();
+}
+
+void Executable::bind_weights(std::vector<WeightEntry> entries, bool stock, const NamedData& data) {
+  std::map<std::string, size_t> entry_by_name;
+  for (size_t i = 0; i < entries.size(); ++i) entry_by_name[entries[i].name] = i;
+
+  // An unbound weight would load, and then fault inside a kernel.
+  std::map<std::string, size_t> entry_by_internal_name;
+  for (const auto& constant : model_->constants()) {
+    const auto found = entry_by_name.find(constant.name);
+    if (found == entry_by_name.end()) {
+      AOTI_CHECK(!constant.needs_data, InvalidProgram, "the payload does not list weight '",
+                 constant.name, "'. Export the program again");
+      continue;
+    }
+    WeightEntry& entry = entries[found->second];
+    AOTI_CHECK(entry.view.dtype == constant.dtype, InvalidProgram, "weight '", entry.name, "' is ",
+               name_of(entry.view.dtype), ", but the model needs ", name_of(constant.dtype));
+    AOTI_CHECK(entry.view.place == Place::kHost || entry.view.place == device_->place(),
+               DelegateInvalidCompatibility, "weight '", entry.name, "' needs a GPU");
+    entry.may_change |= stock && constant.is_buffer;
+    entry_by_internal_name[constant.internal_name] = found->second;
+  }
+
+  const std::vector<Tensor> tensors = weights_->load(entries, data, *device_);
+  std::map<std::string, Tensor> bound;
+  for (const auto& [name, index] : entry_by_internal_name) bound[name] = tensors[index];
+  if (!bound.empty()) model_->bind(bound);
+}
+
+std::vector<Tensor> Executable::run(const Call& call) {
+  AOTI_CHECK(call.inputs.size() == input_count(), InvalidArgument, "the model takes ",
+             input_count(), " tensors, not ", call.inputs.size());
+  InputChecker checker;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    checker.check(i, input_rules_[i], call.inputs[i].tensor);
+  }
+  const std::lock_guard lock(weights_->mutex());
+  const auto entered = device_->enter();
+  return device_->call(*model_, call);
+}
+
+void Executable::wait() {
+  const std::lock_guard lock(weights_->mutex());
+  const auto entered = device_->enter();
+  device_->wait();
+}
+
+void Executable::reset() {
+  AOTI_CHECK(!model_owns_weights_, NotSupported,
+             "a program exported before ExecuTorch 1.5 cannot be reset. Load it again instead");
+  const auto entered = device_->enter();
+  weights_->reset(*device_);
+}
+
+}  // namespace executorch_aoti

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "common/compiled_model.h"
+#include "common/weights.h"
+
+namespace executorch_aoti {
+
+// A delegate handle: one partition of one method, ready to run. Any thread may call it.
+class Executable {
+ public:
+  Executable(std::unique_ptr<Device> device, const Abi& abi, std::string_view payload,
+             const std::string& method_name, const NamedData& data);
+  Executable(const Executable&) = delete;
+
+  // Virtual, so that a module, in another library, can call these without exported symbols.
+  virtual ~Executable();
+  virtual std::vector<Tensor> run(const Call& call);
+  virtual void wait();
+  virtual void reset();
+
+  const Device& device() const { return *device_; }
+  size_t input_count() const { return model_->input_count(); }
+  size_t output_count() const { return model_->output_count(); }
+
+ private:
+  void bind_weights(std::vector<WeightEntry> entries, bool stock, const NamedData& data);
+
+  std::unique_ptr<Device> device_;
+  std::shared_ptr<Weights> weights_;
+  std::unique_ptr<CompiledModel> model_;
+  std::vector<InputRule> input_rules_;
+  bool model_owns_weights_ = false;
+};
+
+}  // namespace executorch_aoti

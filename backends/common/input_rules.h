@@ -1,0 +1,41 @@
+// The inputs that a model was compiled for. It checks none itself, and would read out of bounds.
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <string_view>
+
+#include "common/tensor.h"
+
+namespace executorch_aoti {
+
+struct DimensionRule {
+  int64_t min = 0;
+  int64_t max = std::numeric_limits<int64_t>::max();
+  int32_t symbol = -1;  // Dimensions with the same symbol must be equal.
+};
+
+struct InputRule {
+  std::optional<DType> dtype;  // If known, `dimensions` is complete.
+  std::vector<DimensionRule> dimensions;
+};
+
+class InputChecker {
+ public:
+  void check(size_t index, const InputRule& rule, const Tensor& tensor);
+
+ private:
+  struct Seen {
+    int32_t symbol;
+    size_t input;
+    size_t dimension;
+    int64_t size;
+  };
+  std::vector<Seen> seen_;
+};
+
+// Stock payloads hold no rules, and ExecuTorch knows only upper bounds. But the model has its own
+// checks, switched off, and their messages state each fixed size and each bound.
+std::vector<InputRule> recover_input_rules(std::string_view library, size_t input_count);
+
+}  // namespace executorch_aoti

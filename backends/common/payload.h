@@ -1,0 +1,41 @@
+// A delegate's "processed bytes": which compiled model to load, and which weights it takes.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/input_rules.h"
+#include "common/tensor.h"
+
+namespace executorch_aoti {
+
+// One compilation of the model.
+struct Variant {
+  std::string library_key;
+  std::vector<uint32_t> architectures;  // Empty if the payload does not say.
+  uint32_t ptx = 0;                     // The oldest architecture that its PTX serves, or zero.
+  bool fallback_only = false;
+};
+
+struct WeightEntry {
+  std::string name;
+  std::string key;
+  Tensor view;              // All but the storage itself.
+  bool may_change = false;  // Stock payloads do not say: the model's own table does.
+};
+
+struct Payload {
+  bool stock = true;
+  std::vector<Variant> variants;
+  std::vector<WeightEntry> weights;
+  std::string blob_key;  // Exporters before 1.5 stored all weights as one blob.
+  std::vector<InputRule> inputs;
+
+  // Real code for this architecture if there is any, else PTX that it can compile.
+  const Variant& variant_for(uint32_t architecture) const;
+};
+
+Payload parse_payload(std::string_view bytes, const std::string& method_name);
+
+}  // namespace executorch_aoti

@@ -1,0 +1,42 @@
+// What differs by operating system. platform_linux.cpp and platform_windows.cpp implement it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace executorch_aoti {
+
+class SharedLibrary {
+ public:
+  // The address for one of a model's imports, or null to leave it to the system's loader.
+  using Binder = std::function<void*(const std::string& name)>;
+
+  // Loads a private copy of a compiled model, and leaves no file behind. Fails, naming them, if
+  // any aoti_torch_* imports stay unbound. The copy is unloaded with the result.
+  static SharedLibrary from_memory(std::string_view image, const Binder& bind);
+
+  // Loads a library by file name, looking first where this package and its neighbours keep theirs.
+  // It stays loaded for good. Fails with the system's reason.
+  static SharedLibrary open(const std::string& file_name);
+
+  // Null if there is no such symbol.
+  void* find(const char* symbol) const;
+
+ private:
+  explicit SharedLibrary(std::shared_ptr<void> handle) : handle_(std::move(handle)) {}
+
+  std::shared_ptr<void> handle_;
+};
+
+// The file of a library that CMake calls `name`: libname.so or name.dll.
+std::string library_file_name(const std::string& name);
+
+// Whether a library whose file name contains `part` is in this process, initialised or not.
+bool is_library_loaded(const std::string& part);
+
+// Whether this process runs a Python interpreter.
+bool is_python_process();
+
+}  // namespace executorch_aoti

@@ -1,0 +1,95 @@
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+
+#include "common/elf_binding.h"
+#include "common/failure.h"
+#include "common/platform.h"
+
+namespace executorch_aoti {
+namespace {
+
+class MemoryFile {
+ public:
+  MemoryFile() : descriptor_(memfd_create("aoti_model", MFD_CLOEXEC)) {
+    AOTI_CHECK(descriptor_ >= 0, AccessFailed, "memfd_create failed: ", std::strerror(errno));
+  }
+  MemoryFile(const MemoryFile&) = delete;
+  ~MemoryFile() { close(descriptor_); }
+
+  void write_all(std::string_view bytes) const {
+    while (!bytes.empty()) {
+      const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+      if (written < 0 && errno == EINTR) continue;
+      AOTI_CHECK(written > 0, MemoryAllocationFailed,
+                 "could not copy the compiled model into memory: ", std::strerror(errno));
+      bytes.remove_prefix(static_cast<size_t>(written));
+    }
+  }
+
+  // dlopen returns the earlier library for a path that it has seen, and descriptors are reused.
+  // So each path spells a new number in binary, with components that mean nothing.
+  std::string unique_path() const {
+    static std::atomic<uint64_t> count{0};
+    std::string path = "/proc/self/fd/";
+    for (uint64_t number = ++count; number; number >>= 1) path += number & 1 ? "./" : "/";
+    return path + std::to_string(descriptor_);
+  }
+
+ private:
+  int descriptor_;
+};
+
+std::string advice_for(const std::string& reason) {
+  if (reason.find("GLIBC") != std::string::npos || reason.find("CXXABI") != std::string::npos) {
+    return "It was exported on a newer Linux than this one: export it on one as old as this";
+  }
+  if (reason.find("libcuda.so") != std::string::npos) return "Install NVIDIA's driver";
+  return "`buildkit check MODEL.pte` lists what it needs";
+}
+
+}  // namespace
+
+SharedLibrary SharedLibrary::from_memory(std::string_view image, const Binder& bind) {
+  std::string bound(image);
+  bind_elf_imports(bound.data(), bound.size(), bind);
+  const MemoryFile file;
+  file.write_all(bound);
+  void* handle = dlopen(file.unique_path().c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!handle) {
+    const std::string reason = dlerror();
+    AOTI_FAIL(DelegateInvalidCompatibility, "the compiled model cannot be loaded here: ", reason,
+              ". ", advice_for(reason));
+  }
+  // OpenMP's idle threads would crash if their library went with the last model.
+  if (void* openmp = dlopen("libgomp.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE))
+    dlclose(openmp);
+  return SharedLibrary({handle, dlclose});
+}
+
+SharedLibrary SharedLibrary::open(const std::string& file_name) {
+  // The caller's run path has the folders to look in.
+  void* handle = dlopen(file_name.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  AOTI_CHECK(handle, NotFound, dlerror());
+  return SharedLibrary({handle, dlclose});
+}
+
+void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_.get(), symbol); }
+
+std::string library_file_name(const std::string& name) { return "lib" + name + ".so"; }
+
+bool is_library_loaded(const std::string& part) {
+  const auto matches = [](dl_phdr_info* library, size_t, void* wanted) {
+    return int{std::strstr(library->dlpi_name, static_cast<const char*>(wanted)) != nullptr};
+  };
+  return dl_iterate_phdr(matches, const_cast<char*>(part.c_str())) != 0;
+}
+
+bool is_python_process() { return dlsym(RTLD_DEFAULT, "Py_IsInitialized") != nullptr; }
+
+}  // namespace executorch_aoti

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <executorch/runtime/core/named_data_map.h>
+
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "common/device.h"
+#include "common/payload.h"
+
+namespace executorch_aoti {
+
+// The named data of a .pte and its .ptd.
+class NamedData {
+ public:
+  struct Bytes {
+    std::shared_ptr<const void> owner;
+    std::string_view view;
+  };
+
+  NamedData(const executorch::runtime::NamedDataMap* map, std::string data_file)
+      : map_(map), data_file_(std::move(data_file)) {}
+
+  Bytes library(const std::string& key) const;
+  Bytes weight(const std::string& key, const std::string& name) const;
+  Bytes weight(const WeightEntry& entry) const;
+
+  // Equal for the methods of one loaded program, and for no other program that is alive.
+  std::pair<const void*, const void*> identity() const;
+
+ private:
+  std::optional<Bytes> find(const std::string& key) const;
+
+  const executorch::runtime::NamedDataMap* map_;
+  std::string data_file_;  // Only for messages.
+};
+
+// The weights of one loaded program on one device: one allocation per key, whichever methods use
+// it. That is also how prefill and decode come to share a KV cache.
+class Weights {
+ public:
+  // `user` names a delegate within its program. The same delegate loaded twice is a second
+  // instance, with state of its own.
+  static std::shared_ptr<Weights> share(const NamedData& data, const Device& device,
+                                        const std::string& user);
+  void leave(const std::string& user);
+
+  // Loads those that are not there yet. Returns a tensor for each entry.
+  std::vector<Tensor> load(const std::vector<WeightEntry>& entries, const NamedData& data,
+                           Device& device);
+
+  // Gives everything that may change its exported value again.
+  void reset(Device& device);
+
+  // Held during a call, since two methods may write the same buffer.
+  std::mutex& mutex() { return mutex_; }
+
+ private:
+  struct Storage {
+    Tensor bytes;
+    bool may_change = false;
+    NamedData::Bytes initial;  // Only if it may change and is not all zeros.
+  };
+
+  std::mutex mutex_;
+  std::map<std::string, Storage> by_key_;
+  std::set<std::string> users_;
+};
+
+}  // namespace executorch_aoti

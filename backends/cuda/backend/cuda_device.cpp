@@ -1,0 +1,250 @@
+#include "cuda/backend/cuda_device.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "common/failure.h"
+#include "cuda/backend/copies.h"
+#include "ops/copy.h"
+
+namespace executorch_aoti::cuda {
+namespace {
+
+constexpr size_t kInputAlignment = 256;
+
+// A large input goes up piece by piece, each while the next is being staged.
+constexpr size_t kUploadPiece = 512 << 10;
+
+// Pinned memory is scarce, so a caller gets it only for large results, and only this much of it.
+constexpr size_t kSmallestPinnedResult = 64 << 10;
+constexpr size_t kMaxPinnedLent = size_t{512} << 20;
+
+uint32_t architecture_of(int index) {
+  int major = 0;
+  int minor = 0;
+  EXECUTORCH_AOTI_CUDA_CHECK(
+      cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index));
+  EXECUTORCH_AOTI_CUDA_CHECK(
+      cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, index));
+  return static_cast<uint32_t>(10 * major + minor);
+}
+
+Tensor from_pool(MemoryPool& pool, const Tensor& like, Place place, cudaStream_t stream) {
+  return make_tensor(like.sizes, contiguous_strides(like.sizes), like.dtype, place,
+                     [&](size_t bytes) { return pool.take(bytes, stream); });
+}
+
+}  // namespace
+
+void CudaDevice::Block::reserve(size_t bytes, MemoryPool::Allocate allocate) {
+  if (bytes <= size) return;
+  bytes = std::max(bytes, size + size / 4);
+  *this = {};
+  *this = {allocate(bytes), bytes};
+}
+
+CudaDevice::CudaDevice(int index)
+    : index_(index),
+      architecture_(architecture_of(index)),
+      arena_(allocate_device, [this](size_t bytes) { return allocate_overflow(bytes); }) {}
+
+Memory CudaDevice::allocate_overflow(size_t bytes) {
+  cudaStreamCaptureStatus status;
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaStreamIsCapturing(stream_.get(), &status));
+  AOTI_CHECK(status == cudaStreamCaptureStatusNone, InvalidState, "the arena is too small");
+  return allocate_on_stream(bytes, stream_.get());
+}
+
+Place CudaDevice::locate(const void* data) const {
+  if (!data) return Place::kHost;
+  cudaPointerAttributes attributes;
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaPointerGetAttributes(&attributes, data));
+  if (attributes.type == cudaMemoryTypeManaged) return Place::kCuda;
+  if (attributes.type != cudaMemoryTypeDevice) return Place::kHost;
+  AOTI_CHECK(attributes.device == index_, InvalidArgument,
+             "a tensor is on cuda:", attributes.device, ", but the model is on cuda:", index_,
+             ". Move it");
+  return Place::kCuda;
+}
+
+void CudaDevice::copy(const Tensor& to, const Tensor& from) {
+  if (to.numel() == 0) return;
+  if (to.place == from.place) {
+    return to.place == Place::kHost ? copy_on_host(to, from)
+                                    : copy_on_device(to, from, stream_.get());
+  }
+  if (ops::is_byte_copy(to, from)) {
+    EXECUTORCH_AOTI_CUDA_CHECK(
+        cudaMemcpyAsync(to.data(), from.data(), to.nbytes(), cudaMemcpyDefault, stream_.get()));
+    return wait();
+  }
+  const Tensor here = host_tensor(to.sizes, to.dtype);
+  const Tensor there = empty(to.sizes, to.dtype);
+  const bool up = from.place == Place::kHost;
+  copy(up ? here : there, from);
+  copy(up ? there : here, up ? here : there);
+  copy(to, up ? there : here);
+}
+
+void CudaDevice::fill_zero(void* data, size_t bytes) {
+  if (bytes) EXECUTORCH_AOTI_CUDA_CHECK(cudaMemsetAsync(data, 0, bytes, stream_.get()));
+}
+
+std::vector<Tensor> CudaDevice::call(CompiledModel& model, const Call& call) {
+  const auto on_gpu = [](const Input& input) { return input.tensor.place == Place::kCuda; };
+  try {
+    const std::vector<Tensor> inputs = place_inputs(call.inputs);
+    if (call.results_in == Place::kCuda ||
+        std::any_of(call.inputs.begin(), call.inputs.end(), on_gpu)) {
+      follow(static_cast<cudaStream_t>(call.caller_stream));
+    }
+    // A call that returns without waiting leaves its upload queued, and the staging memory taken.
+    if (upload(call.inputs, inputs) && call.results_in == Place::kCuda) {
+      uploaded_.record(stream_.get());
+      upload_in_flight_ = true;
+    }
+    return deliver(graphs_.run(model, inputs, stream_.get()), call);
+  } catch (...) {
+    // Queued work may still read the caller's tensors.
+    EXECUTORCH_AOTI_CUDA_WARN(cudaStreamSynchronize(stream_.get()));
+    arena_.forget_need();
+    throw;
+  }
+}
+
+void CudaDevice::follow(cudaStream_t caller) {
+  cudaStreamCaptureStatus status;
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaStreamIsCapturing(caller, &status));
+  AOTI_CHECK(status == cudaStreamCaptureStatusNone, InvalidArgument,
+             "the caller's stream is being captured. Call the model outside the capture: it "
+             "captures graphs of its own");
+  handover_.order(caller, stream_.get());
+}
+
+// Inputs are always copied: the copy is aligned, has the layout that the model expects, and is at
+// an address that a graph can keep.
+std::vector<Tensor> CudaDevice::place_inputs(const std::vector<Input>& inputs) {
+  std::vector<size_t> offsets{0};
+  for (const Input& input : inputs) {
+    offsets.push_back(offsets.back() + round_up(input.tensor.nbytes(), kInputAlignment));
+  }
+  if (offsets.back() > inputs_.size || arena_.outgrown()) {
+    wait();
+    graphs_.clear();
+    inputs_.reserve(offsets.back(), allocate_device);
+    if (arena_.outgrown()) arena_.grow();
+  }
+  std::vector<Tensor> placed;
+  for (const auto& [tensor, strides] : inputs) {
+    placed.push_back(Tensor::borrow(inputs_.at(offsets[placed.size()]), tensor.sizes, strides,
+                                    tensor.dtype, Place::kCuda));
+  }
+  return placed;
+}
+
+// Returns whether any input was on the host.
+bool CudaDevice::upload(const std::vector<Input>& inputs, const std::vector<Tensor>& placed) {
+  // Staged bytes that are not queued yet. Small neighbours go up together.
+  size_t begin = 0;
+  size_t end = 0;
+  const auto flush = [&] {
+    if (begin < end) copy_bytes(inputs_.at(begin), staging_.at(begin), end - begin, stream_.get());
+    begin = end;
+  };
+  bool staged = false;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& from = inputs[i].tensor;
+    if (from.numel() == 0) continue;
+    if (from.place == Place::kCuda) {
+      flush();
+      copy_on_device(placed[i], from, stream_.get());
+      continue;
+    }
+    if (!std::exchange(staged, true)) {
+      if (std::exchange(upload_in_flight_, false)) uploaded_.synchronize();
+      staging_.reserve(inputs_.size, allocate_pinned);
+    }
+    const auto offset = static_cast<size_t>(placed[i].data<char>() - inputs_.at(0));
+    const size_t size = from.nbytes();
+    if (begin == end) begin = offset;
+    if (ops::is_byte_copy(placed[i], from)) {
+      for (size_t done = 0; done < size; done += kUploadPiece) {
+        const size_t piece = std::min(kUploadPiece, size - done);
+        std::memcpy(staging_.at(offset + done), from.data<char>() + done, piece);
+        end = offset + done + piece;
+        if (piece == kUploadPiece) flush();
+      }
+    } else {
+      copy_on_host(Tensor::borrow(staging_.at(offset), from.sizes, placed[i].strides, from.dtype,
+                                  Place::kHost),
+                   from);
+      end = offset + size;
+    }
+  }
+  flush();
+  return staged;
+}
+
+Tensor CudaDevice::start_download(const Tensor& result) {
+  Tensor pinned = from_pool(pinned_results_, result, Place::kHost, nullptr);
+  if (result.place == Place::kHost) {
+    copy_on_host(pinned, result);
+  } else if (result.is_contiguous()) {
+    copy_bytes(pinned.data(), result.data(), result.nbytes(), stream_.get());
+  } else if (!download_rows(pinned.data(), result, stream_.get())) {
+    // Not through the arena, where a replayed graph's other outputs are not marked as taken.
+    const Tensor dense = from_pool(device_results_, result, Place::kCuda, stream_.get());
+    copy_on_device(dense, result, stream_.get());
+    copy_bytes(pinned.data(), dense.data(), dense.nbytes(), stream_.get());
+  }
+  return pinned;
+}
+
+std::vector<Tensor> CudaDevice::deliver(const std::vector<Tensor>& results, const Call& call) {
+  const auto caller = static_cast<cudaStream_t>(call.caller_stream);
+  std::vector<Tensor> outputs;
+  if (call.results_in == Place::kCuda) {
+    for (const Tensor& result : results) {
+      copy(outputs.emplace_back(from_pool(device_results_, result, Place::kCuda, caller)), result);
+    }
+    handover_.order(stream_.get(), caller);
+    return outputs;
+  }
+
+  std::vector<std::optional<Tensor>> downloads;
+  for (const Tensor& result : results) {
+    const Tensor& output = outputs.emplace_back(
+        call.destination ? call.destination(outputs.size(), result) : Tensor{});
+    if (output.place == Place::kCuda) copy(output, result);
+    downloads.push_back(output.place == Place::kCuda ? std::nullopt
+                                                     : std::optional(start_download(result)));
+  }
+  wait();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!downloads[i]) continue;
+    const Tensor& pinned = *downloads[i];
+    if (!call.destination && pinned.nbytes() >= kSmallestPinnedResult &&
+        pinned_results_.bytes_in_use() <= kMaxPinnedLent) {
+      outputs[i] = pinned;
+      continue;
+    }
+    if (!call.destination) outputs[i] = host_tensor(pinned.sizes, pinned.dtype);
+    copy_on_host(outputs[i], pinned);
+  }
+  return outputs;
+}
+
+std::shared_ptr<void> CudaDevice::detach() noexcept {
+  std::shared_ptr<void> entered;
+  try {
+    entered = enter();
+    wait();
+  } catch (const std::exception&) {
+    // The GPU has failed or the process is ending, so no work is left to wait for.
+  }
+  graphs_.clear();
+  return entered;
+}
+
+}  // namespace executorch_aoti::cuda

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <executorch_aoti/cuda_allocator.h>
+
+#include "common/arena.h"
+#include "common/device.h"
+#include "cuda/backend/graph_cache.h"
+
+namespace executorch_aoti::cuda {
+
+class CudaDevice final : public Device {
+ public:
+  // The device of this number must be the current one.
+  explicit CudaDevice(int index);
+
+  Place place() const override { return Place::kCuda; }
+  int index() const override { return index_; }
+  void* stream() const override { return stream_.get(); }
+  uint32_t architecture() const override { return architecture_; }
+  std::shared_ptr<void> enter() const override { return std::make_shared<DeviceGuard>(index_); }
+  Place locate(const void* data) const override;
+
+  Memory allocate(size_t bytes) override { return allocate_device(bytes); }
+  Memory scratch(size_t bytes) override { return arena_.take(bytes); }
+  void copy(const Tensor& to, const Tensor& from) override;
+  void fill_zero(void* data, size_t bytes) override;
+  void wait() override { stream_.synchronize(); }
+
+  std::vector<Tensor> call(CompiledModel& model, const Call& call) override;
+  std::shared_ptr<void> detach() noexcept override;
+
+ private:
+  // Memory at a fixed address that is replaced when it proves too small.
+  struct Block {
+    Memory memory;
+    size_t size = 0;
+
+    void reserve(size_t bytes, MemoryPool::Allocate allocate);
+    char* at(size_t offset) const { return static_cast<char*>(memory.get()) + offset; }
+  };
+
+  Memory allocate_overflow(size_t bytes);
+  void follow(cudaStream_t caller);
+  std::vector<Tensor> place_inputs(const std::vector<Input>& inputs);
+  bool upload(const std::vector<Input>& inputs, const std::vector<Tensor>& placed);
+  Tensor start_download(const Tensor& result);
+  std::vector<Tensor> deliver(const std::vector<Tensor>& results, const Call& call);
+
+  int index_;
+  uint32_t architecture_;
+  Stream stream_;
+  Event handover_;
+  Event uploaded_;
+  bool upload_in_flight_ = false;
+  Arena arena_;
+  Block inputs_;   // On the device, where the graphs read them.
+  Block staging_;  // Pinned, with the same offsets.
+  MemoryPool device_results_{allocate_device};
+  MemoryPool pinned_results_{allocate_pinned};
+  GraphCache graphs_;
+};
+
+}  // namespace executorch_aoti::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <executorch_aoti/cuda_platform.h>
+
+#include <algorithm>
+#include <cstdint>
+
+namespace executorch_aoti::cuda {
+
+constexpr int kThreads = 256;
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, void* stream,
+            const Arguments&... arguments) {
+  cudaLaunchConfig_t config = {};
+  config.gridDim = blocks;
+  config.blockDim = threads;
+  config.stream = static_cast<cudaStream_t>(stream);
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+template <class Body>
+__global__ void for_each_element(int64_t count, const Body body) {
+  const int64_t step = int64_t{gridDim.x} * kThreads;
+  for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x; i < count; i += step) body(i);
+}
+
+// The GPU's counterpart of ops::HostLoop.
+struct DeviceLoop {
+  void* stream;
+
+  template <class Body>
+  void operator()(int64_t count, const Body& body) const {
+    if (count == 0) return;
+    const auto blocks =
+        static_cast<unsigned>(std::min<int64_t>((count - 1) / kThreads + 1, 1 << 16));
+    launch(for_each_element<Body>, blocks, kThreads, stream, count, body);
+  }
+};
+
+// Elements that are loaded and stored with one instruction.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Packet {
+  T values[kCount];
+};
+
+}  // namespace executorch_aoti::cuda

@@ -1,0 +1,49 @@
+#include "cuda/shims/aligned.h"
+#include "cuda/shims/attention.h"
+#include "cuda/shims/declarations.h"
+
+namespace executorch_aoti::cuda {
+namespace {
+
+// Queries, keys and values are often slices of one product's result, which are read in place.
+Tensor with_aligned_rows(const Tensor& tensor) {
+  bool ready = tensor.strides[3] == 1 && reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0;
+  for (int d = 0; d < 3; ++d) {
+    ready &= tensor.sizes[d] == 1 || tensor.strides[d] * size_of(tensor.dtype) % 16 == 0;
+  }
+  return ready ? tensor : aligned(tensor);
+}
+
+}  // namespace
+}  // namespace executorch_aoti::cuda
+
+using namespace executorch_aoti;
+
+AOTITorchError aoti_torch_cuda_attention(AtenTensorHandle query, AtenTensorHandle key,
+                                         AtenTensorHandle value, AtenTensorHandle* mask,
+                                         int32_t causal, double scale, AtenTensorHandle* result) {
+  return shim([&] {
+    const Tensor& queries = tensor_of(query);
+    const Shape& sizes = queries.sizes;
+    Tensor out = device().empty({sizes[0], sizes[2], sizes[1], sizes[3]}, queries.dtype);
+    std::optional<Tensor> wide_mask;
+    if (const Tensor* given = optional_tensor(mask)) {
+      const bool readable = given->dtype == DType::k_bool || given->dtype == queries.dtype;
+      wide_mask = (readable ? *given : device().clone(*given, queries.dtype))
+                      .expand({sizes[0], sizes[1], sizes[2], tensor_of(key).sizes[2]});
+    }
+    const cuda::Attention attention{cuda::with_aligned_rows(queries),
+                                    cuda::with_aligned_rows(tensor_of(key)),
+                                    cuda::with_aligned_rows(tensor_of(value)),
+                                    out.transpose(1, 2),
+                                    wide_mask ? &*wide_mask : nullptr,
+                                    causal != 0,
+                                    static_cast<float>(scale)};
+    bool done = out.numel() == 0;
+#ifdef AOTI_WITH_CUDNN
+    done = done || cuda::attend_with_cudnn(attention);
+#endif
+    if (!done) cuda::attend(attention, device().stream());
+    *result = new_handle(std::move(out));
+  });
+}

@@ -1,0 +1,5 @@
+// The shims that call cuBLASLt. The build reads this list too.
+AOTI_SHIM(aoti_torch_cuda_addmm_out)
+AOTI_SHIM(aoti_torch_cuda_baddbmm_out)
+AOTI_SHIM(aoti_torch_cuda_bmm_out)
+AOTI_SHIM(aoti_torch_cuda_mm_out)

@@ -1,0 +1,35 @@
+// Every CUDA shim: torch's own declarations, and those of the operators that are not torch's.
+#pragma once
+
+#include <torch/csrc/inductor/aoti_torch/generated/c_shim_cuda.h>
+
+#include "common/shim.h"
+#include "ops/convolution.h"
+
+extern "C" {
+
+AOTI_CONVOLUTION_SIGNATURE(aoti_torch_cuda_convolution_nhwc);
+
+AOTITorchError aoti_torch_cuda_attention(AtenTensorHandle query, AtenTensorHandle key,
+                                         AtenTensorHandle value, AtenTensorHandle* mask,
+                                         int32_t causal, double scale, AtenTensorHandle* result);
+
+// ExecuTorch 1.5's quantised products.
+AOTITorchError aoti_torch_cuda_int4_plain_mm(AtenTensorHandle x, AtenTensorHandle low,
+                                             AtenTensorHandle scale, AtenTensorHandle scale_step,
+                                             AtenTensorHandle zero, AtenTensorHandle zero_step,
+                                             int64_t group, AtenTensorHandle* result);
+AOTITorchError aoti_torch_cuda_int5_plain_mm(AtenTensorHandle x, AtenTensorHandle low,
+                                             AtenTensorHandle high, AtenTensorHandle scale,
+                                             AtenTensorHandle scale_step, AtenTensorHandle zero,
+                                             AtenTensorHandle zero_step, int64_t group,
+                                             AtenTensorHandle* result);
+AOTITorchError aoti_torch_cuda_int6_plain_mm(AtenTensorHandle x, AtenTensorHandle low,
+                                             AtenTensorHandle high, AtenTensorHandle scale,
+                                             AtenTensorHandle scale_step, int64_t group,
+                                             AtenTensorHandle* result);
+AOTITorchError aoti_torch_cuda_int8_plain_mm(AtenTensorHandle x, AtenTensorHandle weight,
+                                             AtenTensorHandle scale, AtenTensorHandle zero,
+                                             int64_t group, AtenTensorHandle* result);
+
+}  // extern "C"

@@ -1,0 +1,58 @@
+// cuBLASLt and cuDNN are large, so each is loaded only for a model that calls it.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <stdexcept>
+
+#include "common/platform.h"
+#include "common/tensor.h"
+
+namespace executorch_aoti::cuda {
+
+// Loads an NVIDIA library by its name and major version. `wheel` is what to install if that fails.
+SharedLibrary open_vendor_library(const std::string& name, int major, const std::string& wheel);
+
+template <class Function>
+Function* required_function(const SharedLibrary& library, const char* name) {
+  void* address = library.find(name);
+  if (!address) throw std::runtime_error(std::string(name) + " is missing: its library is too old");
+  return reinterpret_cast<Function*>(address);
+}
+
+// In a struct with a `library` member, declares a function of that library.
+#define AOTI_VENDOR_FUNCTION(name) \
+  decltype(&::name) name = required_function<decltype(::name)>(library, #name);
+
+// Each fails, naming the fix, if the library cannot be loaded.
+void require_cublas();
+void require_cudnn();
+
+// The largest power of two, up to `limit`, that divides the address.
+inline uint32_t alignment_of(const void* data, uint32_t limit) {
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(data) | limit;
+  return static_cast<uint32_t>(bits & (~bits + 1));
+}
+
+// Times `launch(i)` for each candidate, as it would run inside a graph, and returns the quickest.
+// A candidate that throws is passed over, unless all do. Each must be safe to run again and again.
+size_t fastest(size_t count, const std::function<void(size_t)>& launch);
+
+// Plans by the description of their problem. A captured graph does not need its plans to live.
+template <class Plan>
+class PlanCache {
+ public:
+  template <class Make>
+  Plan& get(const Shape& key, Make&& make) {
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    if (plans_.size() >= kMaxPlans) plans_.clear();
+    return plans_.emplace(key, make()).first->second;
+  }
+
+ private:
+  static constexpr size_t kMaxPlans = 16384;
+
+  std::map<Shape, Plan> plans_;
+};
+
+}  // namespace executorch_aoti::cuda

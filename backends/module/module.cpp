@@ -1,0 +1,98 @@
+#include "module/module.h"
+
+#include <executorch/runtime/platform/runtime.h>
+
+#include <algorithm>
+
+#include "common/failure.h"
+
+namespace executorch_aoti {
+namespace {
+
+namespace fs = std::filesystem;
+
+const fs::path& with_runtime(const fs::path& path) {
+  static std::once_flag once;
+  std::call_once(once, executorch::runtime::runtime_init);
+  return path;
+}
+
+// The .ptd beside a program or, if none is there, the one that should be.
+fs::path data_path_for(const fs::path& program, const std::vector<MethodOutline>& outlines) {
+  std::vector<fs::path> candidates{fs::path(program).replace_extension(".ptd")};
+  for (const MethodOutline& outline : outlines) {
+    for (const auto& [id, data_name] : outline.partitions) {
+      const bool stock = id == kStockBackendId;
+      if (!stock && data_name.empty()) continue;
+      const fs::path name = concat(data_name.empty() ? "aoti_cuda_blob" : data_name, ".ptd");
+      // A pair of ours may have been renamed together; a stock .ptd keeps the name that it was
+      // given.
+      candidates.insert(stock ? candidates.begin() : candidates.end(),
+                        program.parent_path() / name.filename());
+    }
+  }
+  const auto found = std::find_if(candidates.begin(), candidates.end(),
+                                  [](const fs::path& path) { return fs::exists(path); });
+  return found == candidates.end() ? candidates.front() : *found;
+}
+
+}  // namespace
+
+Module::Module(const fs::path& path, std::optional<fs::path> data, std::optional<int> gpu)
+    : program_(with_runtime(path)), outlines_(read_outlines(program_.flatbuffer())) {
+  const fs::path data_path = data ? *data : data_path_for(path, outlines_);
+  if (data || fs::exists(data_path)) data_.emplace(data_path);
+
+  for (const MethodOutline& outline : outlines_) {
+    for (const auto& partition : outline.partitions) {
+      const std::string id(partition.backend_id);
+      if (id == kStockBackendId) program_.rewrite(partition.backend_id, kPrivateStockBackendId);
+      const bool ours = id == kStockBackendId || id == kCudaBackendId || id == kHostBackendId;
+      if (ours && !std::count(backends_.begin(), backends_.end(), id)) backends_.push_back(id);
+    }
+  }
+
+  Observer observer;
+  observer.device_index = gpu;
+  observer.data_file = data_path.string();
+  for (const MethodOutline& outline : outlines_) {
+    const auto [entry, added] =
+        methods_.try_emplace(std::string(outline.name), program_.program(), outline,
+                             data_ ? &data_->map() : nullptr, observer);
+    for (const Executable* executable : entry->second.executables()) {
+      if (executable->device().place() == Place::kCuda) gpu_ = executable->device().index();
+    }
+  }
+}
+
+std::vector<std::string> Module::method_names() const {
+  std::vector<std::string> names;
+  for (const MethodOutline& outline : outlines_) names.emplace_back(outline.name);
+  return names;
+}
+
+Method& Module::find(const std::string& name) {
+  const auto found = methods_.find(name);
+  if (found != methods_.end()) return found->second;
+  std::string known;
+  for (const std::string& each : method_names()) known += (known.empty() ? "" : ", ") + each;
+  AOTI_FAIL(InvalidArgument, "the program has no method '", name, "'. It has: ", known);
+}
+
+const std::vector<Method::Parameter>& Module::parameters(const std::string& method) {
+  return find(method).parameters();
+}
+
+std::vector<Value> Module::run(const std::string& method, std::vector<Value> inputs,
+                               void* caller_stream) {
+  const std::lock_guard lock(mutex_);
+  return find(method).run(std::move(inputs), caller_stream);
+}
+
+void Module::reset() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [name, method] : methods_) method.wait();
+  for (auto& [name, method] : methods_) method.reset();
+}
+
+}  // namespace executorch_aoti

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <mutex>
+
+#include "module/method.h"
+#include "module/program_file.h"
+
+namespace executorch_aoti {
+
+// A program with its data, loaded whole, for Python and the runner. Any thread may call it.
+class Module {
+ public:
+  // Without `data`, looks beside the program. Without `gpu`, uses the one that the program names.
+  Module(const std::filesystem::path& path, std::optional<std::filesystem::path> data,
+         std::optional<int> gpu);
+
+  std::vector<std::string> method_names() const;
+  const std::vector<Method::Parameter>& parameters(const std::string& method);
+  std::vector<Value> run(const std::string& method, std::vector<Value> inputs,
+                         void* caller_stream = nullptr);
+  void reset();
+
+  // Ours, under the ids that the program was exported for.
+  const std::vector<std::string>& backends() const { return backends_; }
+  std::optional<int> gpu() const { return gpu_; }
+
+ private:
+  Method& find(const std::string& name);
+
+  std::mutex mutex_;
+  ProgramFile program_;
+  std::vector<MethodOutline> outlines_;
+  std::optional<DataFile> data_;
+  std::map<std::string, Method> methods_;
+  std::vector<std::string> backends_;
+  std::optional<int> gpu_;
+};
+
+}  // namespace executorch_aoti

@@ -1,0 +1,37 @@
+"""Export PyTorch models for ExecuTorch, and run them without libtorch.
+
+Importing this package also registers its delegates with `executorch.runtime`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from executorch_aoti import _build
+from executorch_aoti._errors import Error, InputError, ModelError, OutOfMemoryError
+from executorch_aoti._module import Method, Module, load
+
+if TYPE_CHECKING:
+    from executorch_aoti._export import CudaPartitioner, HostPartitioner, export
+
+__all__ = [
+    "CudaPartitioner",
+    "Error",
+    "HostPartitioner",
+    "InputError",
+    "Method",
+    "ModelError",
+    "Module",
+    "OutOfMemoryError",
+    "export",
+    "load",
+]
+
+_build.refuse_if_stale()
+_build.register_backends()
+
+
+def __getattr__(name: str) -> object:
+    # The exporter's names need torch, and running a model does not.
+    if name in __all__:
+        return getattr(import_module("executorch_aoti._export"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,146 @@
+"""From a partition in ExecuTorch's edge dialect back to a plain ATen module."""
+
+from collections.abc import Iterator, Set
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.passes import move_to_device_pass
+from torch.fx import GraphModule, Node
+
+from executorch_aoti._errors import Error
+
+aten = torch.ops.aten
+
+# The edge dialect has copies in place of views, which Inductor would have to make.
+_VIEWS = {
+    aten.alias_copy.default: aten.alias.default,
+    aten.as_strided_copy.default: aten.as_strided.default,
+    aten.detach_copy.default: aten.detach.default,
+    aten.diagonal_copy.default: aten.diagonal.default,
+    aten.expand_copy.default: aten.expand.default,
+    aten.narrow_copy.default: aten.narrow.default,
+    aten.permute_copy.default: aten.permute.default,
+    aten.select_copy.int: aten.select.int,
+    aten.slice_copy.Tensor: aten.slice.Tensor,
+    aten.split_copy.Tensor: aten.split.Tensor,
+    aten.split_with_sizes_copy.default: aten.split_with_sizes.default,
+    aten.squeeze_copy.default: aten.squeeze.default,
+    aten.squeeze_copy.dim: aten.squeeze.dim,
+    aten.squeeze_copy.dims: aten.squeeze.dims,
+    aten.t_copy.default: aten.t.default,
+    aten.transpose_copy.int: aten.transpose.int,
+    aten.unbind_copy.int: aten.unbind.int,
+    aten.unfold_copy.default: aten.unfold.default,
+    aten.unsqueeze_copy.default: aten.unsqueeze.default,
+    aten.view_copy.default: aten.reshape.default,
+    aten.view_copy.dtype: aten.view.dtype,
+    aten._unsafe_view.default: aten.reshape.default,
+}
+_WITHOUT_DIM_ORDER = {
+    "dim_order_ops::_clone_dim_order": aten.clone.default,
+    "dim_order_ops::_empty_dim_order": aten.empty.memory_format,
+    "dim_order_ops::_to_dim_order_copy": aten._to_copy.default,
+}
+
+
+def graphs(module: GraphModule) -> Iterator[GraphModule]:
+    """The module, and the bodies of its branches and loops."""
+    return (each for each in module.modules() if isinstance(each, GraphModule))
+
+
+def to_module(
+    program: ExportedProgram, device: str, state: Set[str]
+) -> tuple[GraphModule, tuple[torch.Tensor, ...]]:
+    """The module on `device`, with fake examples of its inputs. `state` must stay buffers."""
+    for each in graphs(program.graph_module):
+        _to_aten(each)
+    program = move_to_device_pass(program, device)
+    module = program.module(check_guards=False)
+    _read_sizes_from_tensors(module)
+    _protect_state(module, state)
+    module.recompile()
+    return module, tuple(node.meta["val"] for node in module.graph.find_nodes(op="placeholder"))
+
+
+def _to_aten(module: GraphModule) -> None:
+    for node in list(module.graph.nodes):
+        if node.op != "call_function" or not hasattr(node.target, "_schema"):
+            continue
+        is_edge = not isinstance(node.target, torch._ops.OpOverload)
+        operator = node.target._op if is_edge else node.target
+        if operator is aten._assert_tensor_metadata.default:
+            module.graph.erase_node(node)  # It would assert the device that the model was traced on.
+        elif plain := _WITHOUT_DIM_ORDER.get(operator.name()):
+            takes = {argument.name for argument in plain._schema.arguments}
+            node.target = plain
+            node.kwargs = {key: value for key, value in node.kwargs.items() if key in takes}
+        else:
+            node.target = _VIEWS.get(operator, operator)
+    module.recompile()
+
+
+def _read_sizes_from_tensors(module: GraphModule) -> None:
+    """A compiled model takes only tensors, so a size from another partition is read off one."""
+    graph = module.graph
+    inputs = graph.find_nodes(op="placeholder")
+    tensors = [node for node in inputs if isinstance(node.meta.get("val"), torch.Tensor)]
+    holders = {
+        str(size): (node, dimension)
+        for node in tensors
+        for dimension, size in enumerate(node.meta["val"].shape)
+    }
+    for node in inputs:
+        if node in tensors:
+            continue
+        value = node.meta.get("val")
+        if node.users and str(value) not in holders:
+            raise Error(
+                f"a partition takes {node.name}, which is neither a tensor nor the size of one of "
+                "its tensors. Pass it as a tensor, or lower the whole model to this backend"
+            )
+        if node.users:
+            with graph.inserting_after(inputs[-1]):
+                size = graph.call_function(aten.sym_size.int, holders[str(value)])
+            size.meta["val"] = value
+            node.replace_all_uses_with(size)
+        graph.erase_node(node)
+    # Flat tensors in and out, whatever structure the model's own signature had.
+    graph.set_codegen(torch.fx.graph.CodeGen())
+    module._forward_pre_hooks.clear()
+
+
+def _protect_state(module: GraphModule, state: Set[str]) -> None:
+    graph = module.graph
+    output = graph.output_node()
+    writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    written = {node.args[0] for node in writes}
+    buffers = [node for node in graph.find_nodes(op="get_attr") if node.target in state]
+
+    # With views for copies, a value that is read after the writes may be a view of a buffer.
+    with graph.inserting_before(writes[0] if writes else output):
+        for reader in (*writes, output):
+            for source in reader.all_input_nodes:
+                is_target = reader is not output and source is reader.args[0]
+                if not is_target and _viewed(source) in buffers:
+                    reader.replace_input_with(source, _like(source, aten.clone.default, source))
+
+    # Freezing folds every buffer that the graph does not write.
+    with graph.inserting_before(output):
+        for buffer in buffers:
+            if buffer not in written:
+                _like(buffer, aten.copy_.default, buffer, buffer)
+
+
+def _viewed(node: Node) -> Node:
+    while node.op == "call_function" and (
+        getattr(node.target, "is_view", False) or getattr(node.target, "__name__", "") == "getitem"
+    ):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def _like(model: Node, operator: Any, *arguments: Node) -> Node:
+    node = model.graph.call_function(operator, arguments)
+    node.meta["val"] = model.meta.get("val")
+    return node

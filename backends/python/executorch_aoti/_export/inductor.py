@@ -1,0 +1,105 @@
+"""Compiling a module with AOTInductor, into a library that needs no libtorch."""
+
+import contextlib
+import dataclasses
+import json
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._inductor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from executorch_aoti import _build
+from executorch_aoti._errors import Error
+from executorch_aoti._export import fatbin, operators, toolchain
+from executorch_aoti._export.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    library: bytes
+    weights: dict[str, torch.Tensor]
+    architectures: list[int]
+    ptx: int
+
+
+def compile_model(
+    module: torch.fx.GraphModule,
+    examples: tuple[torch.Tensor, ...],
+    settings: Settings,
+    *,
+    has_state: bool,
+) -> Compiled:
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="executorch_aoti_"))
+        stack.enter_context(toolchain.applied(settings.device))
+        stack.enter_context(torch.no_grad())
+        # Attention that no rewrite took is decomposed, and oneDNN's operators live in libtorch.
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+        architectures, ptx = stack.enter_context(fatbin.targeting(settings))
+        options = _options(settings, has_state) | {"aot_inductor.output_path": folder}
+        products: Any = torch._inductor.aot_compile(module, examples, options=options)
+
+        paths = [Path(each) for each in products if isinstance(each, str)]
+        (library,) = (path.read_bytes() for path in paths if path.suffix == ".so")
+        _refuse_missing_shims(library, paths, settings.device)
+    weights = {
+        name: tensor.as_strided(layout.shape, layout.stride, layout.offset)
+        for each in products
+        if isinstance(each, dict)
+        for name, (tensor, layout) in each.items()
+    }
+    return Compiled(library, weights, architectures, ptx)
+
+
+def _options(settings: Settings, has_state: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "freezing": True,
+        "aot_inductor.link_libtorch": False,
+        "aot_inductor.embed_kernel_binary": True,
+        "aot_inductor.package": True,
+        "aot_inductor.package_constants_in_so": False,
+        "aot_inductor.package_constants_on_disk_format": "pickle_weights",
+        "aot_inductor.custom_ops_to_c_shims": operators.shim_declarations(settings.device),
+        # Before torch 2.15 this folds the update of a one-element buffer into a constant.
+        "joint_graph_constant_folding": not has_state,
+        # The wrapper only launches kernels, and a header costs more to precompile than to read.
+        "aot_inductor.compile_wrapper_opt_level": "O0",
+        "aot_inductor.precompile_headers": False,
+        # Otherwise torch spends seconds on test compiles for each vector instruction set.
+        "cpp.vec_isa_ok": True,
+        "cpp.dynamic_threads": True,
+        "cpp.weight_prepack": False,
+        # A rewrite pads where that pays; this would time candidates, and differ between exports.
+        "shape_padding": False,
+    }
+    if settings.device == "cuda":
+        options["aot_inductor.emit_multi_arch_kernel"] = False
+    if settings.autotune:
+        options |= {
+            "max_autotune": True,
+            "max_autotune_gemm_backends": "ATEN,TRITON",
+            "coordinate_descent_tuning": True,
+        }
+    return options
+
+
+def _refuse_missing_shims(library: bytes, paths: list[Path], device: str) -> None:
+    imports = {name.decode() for name in re.findall(rb"\0(aoti_torch_\w+)(?=\0)", library)}
+    missing = imports - set(_build.INFO["shims"][device])
+    names = {re.sub(r"^aoti_torch_(cpu_|cuda_)?", "", name) for name in missing}
+    if "proxy_executor_call_function" in names:
+        # Operators without any C interface are listed in a file, for libtorch to look up.
+        listings = [json.loads(path.read_bytes()) for path in paths if path.suffix == ".json"]
+        names.remove("proxy_executor_call_function")
+        names |= {call["node"]["target"] for each in listings for call in each.get("nodes", ())}
+    if missing:
+        raise Error(
+            f"the model needs operators that the {device} delegate does not have: "
+            f"{', '.join(sorted(names or missing))}. Write those steps with other operators, or "
+            "give them to an earlier partitioner"
+        )

@@ -1,0 +1,98 @@
+"""A compiled model as ExecuTorch stores it. docs/architecture.md describes the format."""
+
+import hashlib
+import struct
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+import torch
+from executorch.exir._serialize._named_data_store import NamedDataStore
+from executorch.exir.backend.backend_details import PreprocessResult
+from executorch.exir.tensor import scalar_type_enum
+from torch.utils._sympy.value_ranges import bound_sympy
+
+from executorch_aoti._export.inductor import Compiled
+from executorch_aoti._export.settings import Settings
+
+_TAG = b"BKAOTI0001"
+_ALIGNMENT = 64  # So that the host flavour can use weights where they are mapped.
+_UNBOUNDED = 2**63 - 1
+
+_Item = TypeVar("_Item")
+
+
+def package(
+    compiled: Compiled,
+    examples: tuple[torch.Tensor, ...],
+    ranges: Mapping[Any, Any],
+    state: Mapping[str, str],
+    settings: Settings,
+) -> PreprocessResult:
+    """`state` gives the owner of each buffer that changes."""
+    store = NamedDataStore()
+    library_key = f"{hashlib.sha256(compiled.library).hexdigest()}_so_blob"
+    store.add_named_data(library_key, compiled.library)
+    # Even a model without weights gets a .ptd, so that there is always the same pair to ship.
+    store.add_named_data("aoti_format", _TAG, external_tag=settings.data_name)
+
+    def weight(name: str) -> bytes:
+        tensor = compiled.weights[name]
+        storage = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().cpu())
+        data = storage.numpy().tobytes()
+        # Equal constants are stored once. Equal caches are not the same cache.
+        key = f"{tensor.device.type}:{hashlib.sha256(data).hexdigest()}"
+        key += f":{state[name]}" if name in state else ""
+        store.add_named_data(key, data, _ALIGNMENT, external_tag=settings.data_name)
+        return b"".join((_string(name), _string(key), _view(tensor), bytes([name in state])))
+
+    symbols: dict[str, int] = {}
+    parts = (
+        _TAG,
+        _string(library_key),
+        _list(compiled.architectures, lambda each: struct.pack("<I", each)),
+        struct.pack("<I", compiled.ptx),
+        _list(compiled.weights, weight),
+        _list(examples, lambda example: _input_rule(example, ranges, symbols)),
+    )
+    return PreprocessResult(
+        processed_bytes=b"".join(parts),
+        debug_handle_map={},
+        data_store_output=store.get_named_data_store_output(),
+    )
+
+
+def _list(items: Collection[_Item], encode: Callable[[_Item], bytes]) -> bytes:
+    return struct.pack("<I", len(items)) + b"".join(map(encode, items))
+
+
+def _string(text: str) -> bytes:
+    encoded = text.encode()
+    return struct.pack("<I", len(encoded)) + encoded
+
+
+def _view(tensor: torch.Tensor) -> bytes:
+    return struct.pack(
+        f"<QiiqI{2 * tensor.dim()}q",
+        tensor.untyped_storage().nbytes(),
+        scalar_type_enum(tensor.dtype),
+        tensor.is_cuda,
+        tensor.storage_offset(),
+        tensor.dim(),
+        *tensor.shape,
+        *tensor.stride(),
+    )
+
+
+def _input_rule(example: torch.Tensor, ranges: Mapping[Any, Any], symbols: dict[str, int]) -> bytes:
+    def dimension(size: int | torch.SymInt) -> bytes:
+        if isinstance(size, int):
+            return struct.pack("<qqi", size, size, -1)
+        expression = size.node.expr
+        bounds = bound_sympy(expression, {**size.node.shape_env.var_to_range, **ranges})
+        # torch traces a dynamic size as if it were at least 2, and accepts 1 when it runs.
+        lowest = int(bounds.lower) if bounds.lower > 2 else min(int(bounds.lower), 1)
+        highest = int(bounds.upper) if bounds.upper < _UNBOUNDED else _UNBOUNDED
+        symbol = symbols.setdefault(str(expression), len(symbols))
+        return struct.pack("<qqi", lowest, highest, symbol)
+
+    return struct.pack("<i", scalar_type_enum(example.dtype)) + _list(example.shape, dimension)

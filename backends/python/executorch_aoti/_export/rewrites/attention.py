@@ -1,0 +1,84 @@
+"""Attention goes to the fused kernels where they fit. What is left is decomposed."""
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from executorch_aoti._export.operators import attention
+from executorch_aoti._export.rewrites.nodes import named_arguments, redirect
+
+aten = torch.ops.aten
+
+# These limits are the shim's: see attention.cu.
+_MAX_TENSOR_CORE_WIDTH = 128
+_MAX_WIDTH = 256
+_MAX_ROWS_WITHOUT_TENSOR_CORES = 16
+
+
+def rewrite(node: Node) -> None:
+    if node.target is not aten.scaled_dot_product_attention.default:
+        return
+    given = named_arguments(node)
+    query, key, value = (given[name].meta["val"] for name in ("query", "key", "value"))
+    if given["dropout_p"] or not _fits(query, key, value):
+        return
+    sources = [_before_repeating(given["key"]), _before_repeating(given["value"])]
+    if not _fits(query, *(source.meta["val"] for source in sources)):
+        sources = [given["key"], given["value"]]
+    scale = query.shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
+    redirect(
+        node,
+        attend,
+        query=given["query"],
+        key=sources[0],
+        value=sources[1],
+        mask=given["attn_mask"],
+        causal=given["is_causal"],
+        scale=float(scale),
+    )
+
+
+def _fits(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    if not query.dim() == key.dim() == value.dim() == 4:
+        return False
+    batch, heads, rows, width = query.shape
+    agree = (
+        key.shape[0] == batch,
+        value.shape[0] == batch,
+        key.shape[1] == value.shape[1],
+        heads % key.shape[1] == 0,
+        value.shape[3] == width,
+    )
+    if not isinstance(width, int) or width % 8 or not all(map(statically_known_true, agree)):
+        return False
+    is_half = query.dtype in (torch.float16, torch.bfloat16)
+    if is_half and width <= _MAX_TENSOR_CORE_WIDTH and torch.cuda.get_device_capability()[0] >= 8:
+        return True
+    few_rows = statically_known_true(rows <= _MAX_ROWS_WITHOUT_TENSOR_CORES)
+    return few_rows and width <= _MAX_WIDTH and (is_half or query.dtype == torch.float32)
+
+
+def _before_repeating(node: Node) -> Node:
+    """Look through `x[:, :, None].expand(...).reshape(...)`, by which models share heads."""
+    source = node
+    for wanted in (aten.reshape.default, aten.expand.default, aten.unsqueeze.default):
+        if source.target is not wanted:
+            return node
+        last, source = source, source.all_input_nodes[0]
+        while source.target in (aten.clone.default, aten.alias.default):
+            source = source.all_input_nodes[0]
+    before, after = source.meta["val"], node.meta["val"]
+    if last.args[1] != 2 or before.dim() != 4:
+        return node
+    expanded = node.all_input_nodes[0].meta["val"].shape
+    same = [after.shape[d] == before.shape[d] for d in (0, 2, 3)] + [expanded[1] == before.shape[1]]
+    same.append(after.shape[1] == expanded[1] * expanded[2])
+    return source if all(map(statically_known_true, same)) else node
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor:
+    out: Tensor = attention(query, key, value, mask, causal, scale)
+    return out.transpose(1, 2)

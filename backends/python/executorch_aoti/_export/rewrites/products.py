@@ -1,0 +1,55 @@
+"""Matrix products that a BLAS cannot do, or would do slowly."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import functional
+
+from executorch_aoti._export.rewrites.nodes import named_arguments, redirect
+
+aten = torch.ops.aten
+
+_ALIGNED_COLUMNS = 8
+_MIN_COLUMNS_TO_PAD = 256
+
+
+def rewrite(node: Node) -> None:
+    if node.target in (aten.mm.default, aten.bmm.default, aten.matmul.default):
+        first, second = node.args
+        if not node.meta["val"].is_floating_point():
+            redirect(node, multiply_elementwise, first=first, second=second)
+    elif node.target is aten.linear.default and _has_unaligned_rows(node.meta["val"]):
+        given = named_arguments(node)
+        redirect(node, padded_linear, x=given["input"], weight=given["weight"], bias=given["bias"])
+
+
+def multiply_elementwise(first: Tensor, second: Tensor) -> Tensor:
+    """For integers, which no BLAS takes."""
+    if second.dim() == 1:
+        return (first * second).sum(-1, dtype=first.dtype)
+    if first.dim() == 1:
+        return (first[:, None] * second).sum(-2, dtype=first.dtype)
+    return (first[..., None] * second[..., None, :, :]).sum(-2, dtype=first.dtype)
+
+
+def _has_unaligned_rows(result: Tensor) -> bool:
+    """As with a vocabulary of 50,257, which keeps cuBLASLt from its fast kernels."""
+    *rows, columns = result.shape
+    return (
+        result.is_cuda
+        and result.element_size() == 2
+        and isinstance(columns, int)
+        and columns >= _MIN_COLUMNS_TO_PAD
+        and columns % _ALIGNED_COLUMNS != 0
+        and not statically_known_true(math.prod(rows) == 1)
+    )
+
+
+def padded_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    columns = weight.shape[0]
+    missing = -columns % _ALIGNED_COLUMNS
+    bias = None if bias is None else functional.pad(bias, (0, missing))
+    return functional.linear(x, functional.pad(weight, (0, 0, 0, missing)), bias)[..., :columns]

@@ -1,0 +1,74 @@
+"""What a partitioner tells its backend, as ExecuTorch's compile specs."""
+
+import dataclasses
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+
+import torch
+from executorch.exir.backend.compile_spec_schema import CompileSpec
+
+from executorch_aoti import _build
+from executorch_aoti._errors import Error, InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    device: str
+    architectures: Sequence[int] = ()
+    autotune: bool = False
+    data_name: str = "model"
+    # Buffers that have the same owner, in any methods, are one. By default a name is its own owner.
+    buffer_owners: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def checked(
+        cls,
+        device: str,
+        architectures: Sequence[int | str] | None,
+        autotune: bool,
+        data_name: str = "model",
+    ) -> "Settings":
+        """Refuse at once what would fail after tracing and compiling."""
+        kind = device.partition(":")[0]
+        if kind not in ("cpu", "cuda"):
+            raise InputError(f'device must be "cuda" or "cpu", not {device!r}')
+        if kind == "cpu" and (architectures or autotune):
+            raise InputError('architectures and autotune are for device="cuda"')
+        if not re.fullmatch(r"\w[\w.-]{0,199}(?<!\.ptd)", data_name):
+            raise InputError(f"data_name must be a file name without .ptd, not {data_name!r}")
+        if isinstance(architectures, str | int):
+            raise InputError(f"architectures must be a list, as in [{architectures!r}]")
+        numbers = sorted({_architecture(each) for each in architectures or ()})
+        if sys.platform != "linux":
+            raise Error("ExecuTorch lowers these programs on Linux only. Export there, or in WSL")
+        if kind == "cuda" and not torch.cuda.is_available():
+            raise Error(
+                f"exporting for CUDA needs a GPU, and torch {torch.__version__} sees none. "
+                'Export on a machine with one, or pass device="cpu"'
+            )
+        if kind == "cuda" and not _build.INFO["cuda"]:
+            raise Error(f"this build has no CUDA backend. {_build.REBUILD}, without --cpu")
+        return cls(kind, numbers, autotune, data_name)
+
+    def for_buffers(self, owners: Mapping[str, str]) -> "Settings":
+        return dataclasses.replace(self, buffer_owners=owners)
+
+    def to_specs(self) -> list[CompileSpec]:
+        return [
+            CompileSpec("data_name", self.data_name.encode()),  # The runtime reads this one.
+            CompileSpec("export_settings", json.dumps(dataclasses.asdict(self)).encode()),
+        ]
+
+    @classmethod
+    def from_specs(cls, specs: Sequence[CompileSpec]) -> "Settings":
+        (encoded,) = (spec.value for spec in specs if spec.key == "export_settings")
+        return cls(**json.loads(encoded))
+
+
+def _architecture(name: int | str) -> int:
+    match = re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)", str(name))
+    if not match:
+        raise InputError(f'{name!r} is no GPU architecture. Write it as 90, "9.0" or "sm_90"')
+    return int(match[1] + match[2])

@@ -1,0 +1,87 @@
+"""Loading a program, and calling it."""
+
+import os
+import re
+from typing import TYPE_CHECKING, Any
+
+from executorch_aoti import _arrays, _build
+from executorch_aoti._errors import InputError
+
+if TYPE_CHECKING:
+    from executorch_aoti import _native
+
+
+class Method:
+    """One method of a module. Get it from `Module.method`."""
+
+    def __init__(self, module: "_native.Module", name: str) -> None:
+        self._module = module
+        self._name = name
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        """Run it. The outputs are of the inputs' kind, and stay valid after later calls."""
+        arguments, stream, wrap = _arrays.unwrap(inputs)
+        outputs = self._module.run(self._name, arguments, stream)
+        return tuple([wrap(each) if hasattr(each, "__dlpack__") else each for each in outputs])
+
+
+class Module:
+    """A loaded program. Get it from `load`. Calls from several threads take turns."""
+
+    def __init__(self, module: "_native.Module") -> None:
+        self._module = module
+        names = module.method_names
+        self._default = Method(module, names[0] if len(names) == 1 else "forward")
+
+    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+        """Run `forward`, or the only method."""
+        return self._default(*inputs)
+
+    def method(self, name: str) -> Method:
+        if name not in self.methods:
+            raise InputError(
+                f"the program has no method {name!r}. It has: {', '.join(self.methods)}"
+            )
+        return Method(self._module, name)
+
+    def reset(self) -> None:
+        """Give every buffer, such as a KV cache, the value that it was exported with."""
+        self._module.reset()
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return tuple(self._module.method_names)
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        """The ids of the program's partitions that this package's delegates serve."""
+        return tuple(self._module.backends)
+
+    @property
+    def device(self) -> str:
+        gpu = self._module.gpu
+        return "cpu" if gpu is None else f"cuda:{gpu}"
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    data: str | os.PathLike[str] | None = None,
+    device: object = None,
+) -> Module:
+    """Load a `.pte`. It holds native code, which loading runs: load only files that you trust.
+
+    `data` is its `.ptd`, by default the one beside it. `device` is "cpu", "cuda", "cuda:N" or a
+    `torch.device`, by default what the program was exported for.
+    """
+    wanted = None if device is None else re.fullmatch(r"(cpu|cuda)(?::(\d{1,4}))?", str(device))
+    if device is not None and not wanted:
+        raise InputError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
+    gpu = int(wanted[2]) if wanted and wanted[2] else None
+    module = Module(_build.native().Module(os.fspath(path), data and os.fspath(data), gpu))
+    if wanted and not module.device.startswith(wanted[1]):
+        raise InputError(
+            f"{os.fspath(path)} was exported for {module.device.partition(':')[0]}. "
+            f'Export it with device="{wanted[1]}" to run it there'
+        )
+    return module
