@@ -14,7 +14,7 @@ if __name__ == "__main__":
     home = ROOT / ".nox" / "nox"
     if not shutil.which("nox", path=home / SCRIPTS):
         venv.create(home, with_pip=True, clear=True)
-        subprocess.run([home / SCRIPTS / "python", "-m", "pip", "install", "-q", "nox"], check=True)
+        subprocess.check_call([home / SCRIPTS / "python", "-m", "pip", "install", "-qq", "nox"])
     sys.exit(subprocess.call([home / SCRIPTS / "nox", "-f", __file__, *sys.argv[1:]]))
 
 sys.path.insert(0, str(ROOT))
@@ -46,12 +46,15 @@ nox.options.sessions = [f"tests(executorch='{DEFAULT.executorch}')"]
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
+# For the sessions whose environment the installer makes.
+product_session = nox.session(venv_backend="none")
+
 
 def install_product(session: nox.Session, executorch: str = DEFAULT.executorch) -> Path:
     """Run the main job, and return its Python. Sessions share the environment: it is gigabytes."""
     prefix = ROOT / ".nox" / f"executorch-{executorch}"
-    command = ["python", "install_executorch.py", "--env", prefix, "--executorch", executorch]
-    session.run_install(*command)
+    options = ["--env", prefix, "--executorch", executorch]
+    session.run_install(sys.executable, "install_executorch.py", *options)
     session.env["VIRTUAL_ENV"] = str(prefix)
     session.env["PATH"] = os.pathsep.join([str(prefix / SCRIPTS), os.environ["PATH"]])
     return prefix / SCRIPTS / "python"
@@ -59,13 +62,13 @@ def install_product(session: nox.Session, executorch: str = DEFAULT.executorch) 
 
 def run_pytest(session: nox.Session, *options: str, executorch: str = DEFAULT.executorch) -> None:
     python = install_product(session, executorch)
-    session.install("pip")
-    pip = ["python", "-m", "pip", "--python", python, "install", "--quiet"]
-    session.run_install(*pip, *TOOLKIT, *TEST_TOOLS, *requirements_to_build())
-    session.run(python, "-m", "pytest", *options, *session.posargs, external=True)
+    session.run_install(python, "-m", "ensurepip", silent=True)  # uv makes environments without
+    requirements = [*TOOLKIT, *TEST_TOOLS, *requirements_to_build()]
+    session.run_install(python, "-m", "pip", "install", *requirements, silent=True)
+    session.run(python, "-m", "pytest", *options, *session.posargs)
 
 
-@nox.session
+@product_session
 @nox.parametrize("executorch", sorted(EXECUTORCH))
 def tests(session: nox.Session, executorch: str) -> None:
     """Run the main job, then the tests. Arguments after -- go to pytest."""
@@ -77,20 +80,20 @@ def tests(session: nox.Session, executorch: str) -> None:
     run_pytest(session, executorch=executorch)
 
 
-@nox.session
+@product_session
 def tests_gpu(session: nox.Session) -> None:
     """Run the tests that need a GPU, and fail where there is none."""
-    session.run("nvidia-smi", "--list-gpus", external=True)
+    session.run("nvidia-smi", "--list-gpus")
     run_pytest(session, "-m", "gpu")
 
 
-@nox.session
+@product_session
 def tests_slow(session: nox.Session) -> None:
     """Run the tests that take minutes or gigabytes."""
     run_pytest(session, "-m", "slow and not sanitizer and not wine and not indexes")
 
 
-@nox.session
+@product_session
 def sanitize(session: nox.Session) -> None:
     """Run the delegate and its parsers under the sanitizers."""
     run_pytest(session, "-m", "sanitizer", "tests/backend")
@@ -103,32 +106,34 @@ def check_table(session: nox.Session) -> None:
     session.run("pytest", "-m", "indexes", "tests/installer", *session.posargs)
 
 
-@nox.session
+@product_session
 def benchmark(session: nox.Session) -> None:
     """Run one benchmark: -- NAME [OPTION...] for benchmarks/NAME.py."""
     name, *options = session.posargs or ["install_times"]
-    session.run(install_product(session), f"benchmarks/{name}.py", *options, external=True)
+    session.run(install_product(session), f"benchmarks/{name}.py", *options)
 
 
-@nox.session
+@product_session
 def export(session: nox.Session) -> None:
     """Export a program on this GPU into out/linux, with its inputs and expected outputs."""
     keep = ["--device", "cuda", "--keep", "out/linux"]
-    session.run(install_product(session), "-Im", "executorch_aoti._verify", *keep, external=True)
+    session.run(install_product(session), "-Im", "executorch_aoti._verify", *keep)
 
 
-@nox.session
+@product_session
 def export_for_windows(session: nox.Session) -> None:
     """Cross-compile a stock program into out/windows. See docs/windows.md for what it needs."""
     python = install_product(session, EXECUTORCH[0])
-    session.run(python, "examples/windows/export.py", "out/windows", external=True)
+    session.run(python, "examples/windows/export.py", "out/windows")
 
 
-@nox.session
+@product_session
 def run_exported(session: nox.Session) -> None:
     """Run the program that an export session made for this system, maybe on another machine."""
     prefix = install_product(session).parents[1]
-    session.run("python", "-m", "buildkit", "verify", "--env", prefix, "--program", f"out/{SYSTEM}")
+    session.run(
+        sys.executable, "-m", "buildkit", "verify", "--env", prefix, "--program", f"out/{SYSTEM}"
+    )
 
 
 def requirements_to_build() -> list[str]:
@@ -163,35 +168,52 @@ def conda_create(session: nox.Session, name: str, *arguments: str) -> Path:
     return prefix
 
 
-def build_wheel(session: nox.Session, job: matrix.Job, name: str, **defines: object) -> None:
+def vendor_headers(session: nox.Session, nvcc: str) -> list[Path]:
+    """cuBLAS and cuDNN for this toolkit. Without them, the build leaves their shims out."""
+    banner = subprocess.check_output([nvcc, "--version"], text=True)
+    major, minor = compatibility.release(banner.partition("release ")[2])
+    return [
+        unpack(session, f"cuda-toolkit[cublas]=={major}.{minor}.*", dependencies=True),
+        unpack(session, f"nvidia-cudnn-cu{major}==9.*"),
+    ]
+
+
+def build_wheel(session: nox.Session, job: matrix.Job, name: str, nvcc: str | None) -> None:
     """Compile the delegate against unpacked wheels into dist/backends/NAME, and audit it."""
     session.install(*TOOLKIT, *requirements_to_build(), "build", "cmake", "ninja")
-    packages = [
-        unpack(session, f"torch=={job.torch}"),
-        unpack(session, f"executorch=={job.executorch}"),
-    ]
-    defines["BUILDKIT_PACKAGE_PATH"] = ";".join(folder.as_posix() for folder in packages)
+    packages = [unpack(session, f"torch=={job.torch}")]
+    packages += [unpack(session, f"executorch=={job.executorch}")]
+    defines = ["EXECUTORCH_BUILD_CUDA=OFF"]
+    if nvcc:
+        packages += vendor_headers(session, nvcc)
+        defines = ["EXECUTORCH_BUILD_CUDA=ON", f"CMAKE_CUDA_COMPILER={Path(nvcc).as_posix()}"]
+    defines.append(f"BUILDKIT_PACKAGE_PATH={';'.join(map(Path.as_posix, packages))}")
+
     output = ROOT / "dist/backends" / name
     shutil.rmtree(output, ignore_errors=True)
     session.run(
         *["python", "-m", "build", "--wheel", "--no-isolation", "--outdir", output, "backends"],
-        *(f"-Ccmake.define.{key}={value}" for key, value in defines.items()),
+        *(f"-Ccmake.define.{define}" for define in defines),
         f"-Cbuild-dir={Path(session.create_tmp()).absolute() / 'build'}",
         env={"CMAKE_GENERATOR": "Ninja"},
     )
     session.run("python", "-m", "buildkit", "audit", *output.glob("*.whl"))
 
 
+def find_nvcc(session: nox.Session, name: str | Path) -> str:
+    return shutil.which(name) or session.error(f"There is no {name}. See build_cuda_with.")
+
+
 @nox.session
 def build_host(session: nox.Session) -> None:
     """Build and audit a wheel of the host delegate."""
-    build_wheel(session, DEFAULT, "host", EXECUTORCH_BUILD_CUDA="OFF")
+    build_wheel(session, DEFAULT, "host", None)
 
 
 @nox.session
 def build_cuda(session: nox.Session) -> None:
-    """Build and audit a wheel of both delegates with this machine's toolkit. Needs no GPU."""
-    build_wheel(session, DEFAULT, "cuda", EXECUTORCH_BUILD_CUDA="ON")
+    """Build and audit a wheel of both delegates with $CUDACXX or nvcc. Needs no GPU."""
+    build_wheel(session, DEFAULT, "cuda", find_nvcc(session, os.environ.get("CUDACXX", "nvcc")))
 
 
 @nox.session
@@ -205,8 +227,8 @@ def build_cuda_with(session: nox.Session, toolkit: str) -> None:
     else:
         wheels = f"cuda-toolkit[nvcc,cccl,cudart]=={job.cuda}.*"
         root = unpack(session, wheels, dependencies=True) / "nvidia/cu13"
-    nvcc = shutil.which("nvcc", path=root / "bin")
-    build_wheel(session, job, toolkit, EXECUTORCH_BUILD_CUDA="ON", CMAKE_CUDA_COMPILER=nvcc)
+    nvcc = root / "bin" / ("nvcc.exe" if os.name == "nt" else "nvcc")
+    build_wheel(session, job, toolkit, find_nvcc(session, nvcc))
 
 
 @nox.session
@@ -237,10 +259,13 @@ def wine(session: nox.Session) -> None:
         session.error("sudo apt install wine wine64 g++-mingw-w64-x86-64-posix")
     session.install(*TOOLKIT, *TEST_TOOLS)
     python = conda_create(session, "windows-python", "--platform", "win-64", "python=3.12")
-    pip = ["python", "-m", "pip", "install", "-qqU", "--target", python / "Lib/site-packages"]
-    pip += ["--platform", "win_amd64", "--python-version", "3.12", "--only-binary", ":all:"]
-    session.run_install(*pip, *TOOLKIT)
-    session.run_install(*pip, "--no-deps", f"executorch=={EXECUTORCH[0]}")
+    pip = ["python", "-m", "pip", "install", "-qq", "--only-binary", ":all:"]
+    pip += ["--platform", "win_amd64", "--python-version", "3.12", "--target"]
+    session.run_install(*pip, python / "Lib/site-packages", "--upgrade", *TOOLKIT)
+    packages = python / "build-packages"
+    headers = ["torch", f"executorch=={EXECUTORCH[0]}", *requirements_to_build()]
+    session.run_install(*pip, packages, "--upgrade", "--no-deps", *headers)
+    session.env["BUILDKIT_WINE_PACKAGES"] = str(packages)
     session.env["WINEPREFIX"] = str(session.cache_dir.absolute() / "wine")
     session.env["WINEDEBUG"] = "-all"
     # Python's WMI query crashes Wine 8, and the others would open windows.

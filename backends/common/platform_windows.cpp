@@ -58,10 +58,12 @@ std::vector<fs::path> library_folders() {
       GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT,
       reinterpret_cast<LPCWSTR>(&library_folders), &self);
   const fs::path own = file_of(self).parent_path();
-  std::vector<fs::path> folders{own};
+  // The Python extension lies at the top of the package, and all else one folder down.
+  const fs::path package = file_of(self).extension() == ".pyd" ? own : own.parent_path();
+  std::vector<fs::path> folders{own, package / "lib"};
   for (const char* neighbour : {"executorch/lib", "nvidia/cu13/bin/x86_64", "nvidia/cublas/bin",
                                 "nvidia/cudnn/bin", "torch/lib"}) {
-    folders.push_back(own.parent_path().parent_path() / neighbour);
+    folders.push_back(package.parent_path() / neighbour);
   }
   std::wstring toolkit(kLongestPath, L'\0');
   toolkit.resize(GetEnvironmentVariableW(L"CUDA_PATH", toolkit.data(), kLongestPath));

@@ -3,7 +3,7 @@
 file(
   GLOB lists
   "${CMAKE_CURRENT_LIST_DIR}/../common/*.inc"
-  "${CMAKE_CURRENT_LIST_DIR}/../cuda/*.inc"
+  "${CMAKE_CURRENT_LIST_DIR}/../cuda/shims/*.inc"
 )
 set(names "")
 foreach(list IN LISTS lists)

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from buildkit import console
-from buildkit.commands.arguments import add_env
+from buildkit.commands.arguments import add_env, add_json
 from buildkit.errors import Refusal
 from buildkit.probing.gpu import probe_driver
 from buildkit.probing.python import probe_python, target_prefix
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data", type=Path, metavar="FILE.ptd", help="its weights (default: the .ptd beside it)"
     )
     add_env(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_json(parser)
 
 
 def _show(findings: Sequence[check.Finding]) -> None:

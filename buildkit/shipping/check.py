@@ -10,6 +10,7 @@ from buildkit.shipping.export import Export, Partition
 from buildkit.shipping.fatbin import DeviceCode
 from buildkit.shipping.installation import BACKENDS, INSTALL, Installation
 from buildkit.shipping.needs import Needs
+from buildkit.shipping.payload import Weight
 from buildkit.shipping.wording import some
 
 
@@ -32,6 +33,7 @@ def _weights(export: Export) -> Finding:
     wanted = {
         each.key: each for partition in export.partitions for each in partition.payload.weights
     }
+    wanted |= {key: Weight(key, key, None) for key in sorted(export.program.external_tensors)}
     stored = {**export.program.named_data, **(export.data or {})}
     file, fix = export.data_path, "Use the .ptd that was exported with this .pte, or pass --data."
     if cache := [

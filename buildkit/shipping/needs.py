@@ -15,7 +15,11 @@ from buildkit.shipping.installation import BACKENDS, INSTALL, Installation, libr
 
 # The shims that load one of NVIDIA's libraries when they are first called.
 _CUBLAS_SHIM = re.compile(r"aoti_torch_cuda_(addmm|mm|bmm|baddbmm)_out")
-_CUDNN_SHIM = re.compile(r"aoti_torch_cuda_(convolution|_scaled_dot_product_\w+)")
+_CUDNN_SHIM = re.compile(r"aoti_torch_cuda_(convolution_nhwc|attention)")
+_CUDNN_PART = re.compile(
+    r"lib(cudnn_\w+|cublasLt|nvrtc)\.so\.\d+|libnvrtc-builtins\.so\.\d+\.\d+"
+    r"|(cudnn_\w+|cublasLt|nvrtc|nvrtc-builtins)64_[\d_]+\.dll"
+)
 
 
 @dataclass
@@ -37,6 +41,12 @@ def _loaded_on_demand(export: Export, installation: Installation) -> list[str]:
         if any(map(_CUDNN_SHIM.fullmatch, shims)):
             names.append("cudnn64_9.dll" if windows else "libcudnn.so.9")
     return names
+
+
+def _loaded_by_cudnn(folders: list[Path]) -> list[tuple[str, list[Path]]]:
+    """Its own parts and the compiler of its fused kernels, as far as they are installed."""
+    files = (file for folder in folders for file in folder.glob("*"))
+    return [(file.name, [file.parent]) for file in files if _CUDNN_PART.fullmatch(file.name)]
 
 
 def _read(file: Path) -> Binary:
@@ -65,8 +75,7 @@ def find_needs(export: Export, installation: Installation) -> Needs:
         needs.files[name] = file
         needs.binaries.append(binary)
         pending += [(each, libraries.run_path(file, binary)) for each in binary.needed]
-        if name.startswith(("libcudnn.", "cudnn64")):  # it loads its parts itself
-            parts = file.parent.glob("cudnn_*64_9.dll" if os.name == "nt" else "libcudnn_*.so.9")
-            pending += [(part.name, [file.parent]) for part in parts]
+        if name.startswith(("libcudnn.", "cudnn64")):
+            pending += _loaded_by_cudnn([file.parent, *installation.library_folders])
     needs.missing -= set(needs.files)
     return needs

@@ -1,6 +1,6 @@
 """Reads ExecuTorch's .pte and .ptd files. Field indexes are those of the wheel's .fbs schemas."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -10,6 +10,8 @@ from buildkit.shipping.flatbuffer import Table
 
 NEWEST_SCHEMA = 0
 MAX_DELEGATES = 4096
+_TENSOR = 5  # in the union KernelTypes
+_EXTERNAL = 1  # a TensorDataLocation
 
 T = TypeVar("T")
 
@@ -28,6 +30,7 @@ class Program:
     delegates: tuple[Delegate, ...]
     named_data: Mapping[str, memoryview]
     operators: frozenset[str]  # what it leaves to ExecuTorch's own kernels
+    external_tensors: frozenset[str]  # the keys of those kernels' weights in the .ptd
 
 
 def _open(path: Path, identifier: bytes, kind: str) -> tuple[memoryview, Table]:
@@ -62,6 +65,13 @@ def _named(root: Table, field: int, segments: Sequence[memoryview]) -> dict[str,
     return {entry.text(0): _item(segments, entry.number(1, "I")) for entry in root.tables(field)}
 
 
+def _external_tensors(plan: Table) -> Iterator[str]:
+    for value in plan.tables(2):
+        tensor = value.table(1) if value.number(0, "B") == _TENSOR else None
+        if (extra := tensor and tensor.table(9)) and extra.number(2, "b") == _EXTERNAL:
+            yield extra.text(1)
+
+
 def read_program(path: Path) -> Program:
     data, root = _open(path, b"ET12", ".pte")
     base = 0
@@ -74,9 +84,11 @@ def read_program(path: Path) -> Program:
     methods: list[str] = []
     delegates: list[Delegate] = []
     operators: set[str] = set()
+    external: set[str] = set()
     for plan in root.tables(1):
         methods.append(plan.text(0))
         operators.update(operator.text(0) for operator in plan.tables(6))
+        external.update(_external_tensors(plan))
         for delegate in plan.tables(7):
             if len(delegates) == MAX_DELEGATES:
                 raise Malformed(f"has more delegates than the limit of {MAX_DELEGATES}")
@@ -90,7 +102,9 @@ def read_program(path: Path) -> Program:
     if not methods:
         raise Malformed("has no method")
     named_data = _named(root, 7, segments)
-    return Program(tuple(methods), tuple(delegates), named_data, frozenset(operators))
+    return Program(
+        tuple(methods), tuple(delegates), named_data, frozenset(operators), frozenset(external)
+    )
 
 
 def read_data(path: Path) -> dict[str, memoryview]:

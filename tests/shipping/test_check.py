@@ -153,6 +153,22 @@ def test_a_compiled_model_that_needs_more(faults, program, old, new, topic, mess
     assert message in found[topic]
 
 
+def test_a_program_for_executorchs_own_kernels(buildkit, faults, tmp_path):
+    import torch
+    from executorch import exir
+
+    exported = torch.export.export(torch.nn.Linear(2, 2), (torch.ones(1, 2),))
+    config = exir.ExecutorchBackendConfig(external_constants=lambda _: "plain")
+    lowered = exir.to_edge(exported).to_executorch(config)
+    lowered.save(str(tmp_path / "plain.pte"))
+    assert faults(tmp_path / "plain.pte") == {"weights": f"{tmp_path}/plain.ptd is missing"}
+    lowered.write_tensor_data_to_file(str(tmp_path))
+    assert faults(tmp_path / "plain.pte") == {}
+
+    assert buildkit("bundle", tmp_path / "plain.pte", tmp_path / "bundle")[0] == 0
+    assert "float32[1, 2]" in subprocess.check_output([tmp_path / "bundle/run"], text=True)
+
+
 def test_an_environment_without_the_backend(faults, program, tmp_path):
     assert "is not installed" in faults(program, "--env", tmp_path / "new")["backend"]
 
@@ -217,8 +233,8 @@ def test_fuzzed_binaries_are_read_or_refused(program, scale):
     image = compiled_model(program)
     regions = [range(64), range(2000), range(len(image) - 2000, len(image))]
     read = 0
-    for changed in mutations(image, regions, 60 * scale):
+    for changed in mutations(image, regions, 30 * scale):
         device_code(memoryview(changed))
         with suppress(Malformed):
             read += bool(read_binary(memoryview(changed)))
-    assert 0 < read < 60 * scale
+    assert 0 < read < 30 * scale

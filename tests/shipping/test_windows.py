@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 import zipfile
@@ -38,21 +39,21 @@ def python():
 
 
 @pytest.fixture(scope="module")
-def sdk(python):
-    return python.parent / "Lib/site-packages/executorch"
+def packages():
+    """Unpacked Windows wheels of all that the build needs."""
+    return Path(os.environ["BUILDKIT_WINE_PACKAGES"])
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, sdk):
+def site(tmp_path_factory, packages):
     """A site-packages with the driver where the package keeps its DLLs."""
     folder = tmp_path_factory.mktemp("site é")
-    include = [ROOT / "backends", sdk / "include"]
     sources = [HERE / "driver.cpp", *ROOT.glob("backends/common/*_windows.cpp")]
     options = ["-Wall", "-Wextra", "-Werror", "-DNOMINMAX", "-DWIN32_LEAN_AND_MEAN"]
-    options += [f"-I{include[0]}", f"-isystem{include[1]}"]
+    options += [f"-I{ROOT}/backends", f"-isystem{packages}/executorch/include"]
     subprocess.run([f"{MINGW}-g++", "-std=c++20", "-c", *options, *sources], cwd=folder, check=True)
     compile_to(folder / "executorch_aoti/bin/driver.exe", *folder.glob("*.o"))
-    compile_to(folder / "executorch_aoti/bin/driver.dll", "-shared", *folder.glob("*.o"))
+    compile_to(folder / "executorch_aoti/driver.pyd", "-shared", *folder.glob("*.o"))
     return folder
 
 
@@ -168,7 +169,7 @@ def test_what_a_killed_process_left_is_removed_later(drive, model, temporary):
 
 
 @pytest.mark.parametrize(
-    "folder", ["executorch_aoti/bin", "nvidia/cu13/bin/x86_64", "nvidia/cudnn/bin", "toolkit/bin"]
+    "folder", ["executorch_aoti/lib", "nvidia/cu13/bin/x86_64", "nvidia/cudnn/bin", "toolkit/bin"]
 )
 def test_libraries_are_found_among_the_neighbours(drive, site, folder):
     name = folder.replace("/", "_") + ".dll"
@@ -188,8 +189,10 @@ def test_inside_python(drive, wine, python, site, model):
         "import ctypes, sys; words = [b''] + [word.encode() for word in sys.argv[2:]]; "
         "ctypes.CDLL(sys.argv[1]).drive(len(words), (ctypes.c_char_p * len(words))(*words))"
     )
-    driver = f"Z:{site}/executorch_aoti/bin/driver.dll"
-    assert wine(f"Z:{python}", "-c", script, driver, "python", "?", "load", model) == ["1", "1064"]
+    driver = f"Z:{site}/executorch_aoti/driver.pyd"
+    compile_to(site / "executorch/lib/neighbour.dll", "-shared", code=answering(7))
+    steps = ["python", "?", "load", model, "open", "neighbour.dll"]
+    assert wine(f"Z:{python}", "-c", script, driver, *steps) == ["1", "1064", "7"]
     assert drive("python", "?") == ["0"]
 
 
@@ -204,3 +207,16 @@ def test_the_audit_reads_dlls(tmp_path):
         "a.dll needs torch_cpu.dll, which is not on the allow-list",
         "a.dll exports what is not its interface: run",
     ]
+
+
+def test_the_host_build_configures_and_compiles_for_windows(packages, tmp_path):
+    """Linking would take MSVC, whose C++ interface ExecuTorch's DLLs have."""
+    options = ["-DCMAKE_SYSTEM_NAME=Windows", f"-DCMAKE_CXX_COMPILER={MINGW}-g++"]
+    options += [f"-DBUILDKIT_PACKAGE_PATH={packages}", "-DEXECUTORCH_BUILD_PYBIND=OFF"]
+    options += ["-DCMAKE_CXX_FLAGS_RELEASE=-O0"]
+    subprocess.run(["cmake", "-GNinja", "-S", ROOT, "-B", tmp_path, *options], check=True)
+    listing = subprocess.check_output(["ninja", "-t", "targets", "all"], cwd=tmp_path, text=True)
+    objects = re.findall(r"^(\S+\.obj):", listing, re.MULTILINE)
+    assert any("platform_windows" in name for name in objects)
+    assert any("pe_binding_windows" in name for name in objects)
+    subprocess.run(["ninja", "-k0", *objects], cwd=tmp_path, check=True)
