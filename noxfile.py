@@ -60,11 +60,14 @@ def install_product(session: nox.Session, executorch: str = DEFAULT.executorch) 
     return prefix / SCRIPTS / "python"
 
 
+def add_packages(session: nox.Session, python: Path, *requirements: str) -> None:
+    session.run_install(python, "-m", "ensurepip", silent=True)  # uv makes environments without
+    session.run_install(python, "-m", "pip", "install", *requirements, silent=True)
+
+
 def run_pytest(session: nox.Session, *options: str, executorch: str = DEFAULT.executorch) -> None:
     python = install_product(session, executorch)
-    session.run_install(python, "-m", "ensurepip", silent=True)  # uv makes environments without
-    requirements = [*TOOLKIT, *TEST_TOOLS, *requirements_to_build()]
-    session.run_install(python, "-m", "pip", "install", *requirements, silent=True)
+    add_packages(session, python, *TOOLKIT, *TEST_TOOLS, *requirements_to_build())
     session.run(python, "-m", "pytest", *options, *session.posargs)
 
 
@@ -278,7 +281,7 @@ def wine(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check formats, types, import layers and workflows."""
-    session.install(*LINTERS, *TOOLKIT)
+    session.install(*LINTERS, *TOOLKIT, "scikit-build-core")
     listed = subprocess.check_output(["git", "ls-files"], text=True).splitlines()
     native = [name for name in listed if name.endswith((".cpp", ".cu", ".cuh", ".h"))]
     cmake = [name for name in listed if name.endswith((".cmake", ".cmake.in", "CMakeLists.txt"))]
@@ -289,6 +292,14 @@ def lint(session: nox.Session) -> None:
     session.run("clang-format", "--dry-run", "--Werror", *native)
     session.run("gersemi", "--check", *cmake)
     session.run("zizmor", "--offline", "--quiet", ".github")
+
+
+@product_session
+def lint_backend_types(session: nox.Session) -> None:
+    """Run mypy on the Python package of the backend, against the torch that it is used with."""
+    python = install_product(session)
+    add_packages(session, python, *(pin for pin in LINTERS if pin.startswith("mypy")))
+    session.run(python, "-m", "mypy", "--ignore-missing-imports", "backends/python/executorch_aoti")
 
 
 @nox.session(venv_backend="none")

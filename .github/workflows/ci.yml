@@ -23,6 +23,7 @@ jobs:
         include:
           - session: lint
           - session: lint_workflows
+          - session: lint_backend_types
           - session: build_host
           - session: sanitize
           - session: tests(executorch='1.5.1')

@@ -15,7 +15,8 @@ from buildkit.shipping.installation import BACKENDS, INSTALL, Installation, libr
 
 # The shims that load one of NVIDIA's libraries when they are first called.
 _CUBLAS_SHIM = re.compile(r"aoti_torch_cuda_(addmm|mm|bmm|baddbmm)_out")
-_CUDNN_SHIM = re.compile(r"aoti_torch_cuda_(convolution_nhwc|attention)")
+_CUDNN_SHIM = "aoti_torch_cuda_convolution_nhwc"
+_OPTIONAL_CUDNN_SHIM = "aoti_torch_cuda_attention"
 _CUDNN_PART = re.compile(
     r"lib(cudnn_\w+|cublasLt|nvrtc)\.so\.\d+|libnvrtc-builtins\.so\.\d+\.\d+"
     r"|(cudnn_\w+|cublasLt|nvrtc|nvrtc-builtins)64_[\d_]+\.dll"
@@ -31,15 +32,17 @@ class Needs:
 
 def _loaded_on_demand(export: Export, installation: Installation) -> list[str]:
     names = [library_file_name(BACKENDS[each][0]) for each in export.backends if each in BACKENDS]
-    if export.program.operators:
+    if any(not name.startswith("et_copy::") for name in export.program.operators):
         names.append(library_file_name("executorch_kernels_optimized"))
     if cuda := installation.info.cuda:
         major, windows = release(cuda.version)[0], os.name == "nt"
         shims = {shim for model in export.models for shim in model.shims}
         if any(map(_CUBLAS_SHIM.fullmatch, shims)):
             names.append(f"cublasLt64_{major}.dll" if windows else f"libcublasLt.so.{major}")
-        if any(map(_CUDNN_SHIM.fullmatch, shims)):
-            names.append("cudnn64_9.dll" if windows else "libcudnn.so.9")
+        cudnn = "cudnn64_9.dll" if windows else "libcudnn.so.9"
+        installed = libraries.find_library(cudnn, installation.library_folders)
+        if _CUDNN_SHIM in shims or (_OPTIONAL_CUDNN_SHIM in shims and installed):
+            names.append(cudnn)
     return names
 
 

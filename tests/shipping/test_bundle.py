@@ -11,7 +11,7 @@ from buildkit.shipping import libraries
 
 
 def run_moved(buildkit, source, tmp_path):
-    """Bundles a program, moves it, runs it, and returns the names of the libraries that it loaded."""
+    """Bundles a program, moves it, runs it, and returns which of its libraries it loaded."""
     assert buildkit("bundle", source / "model.pte", tmp_path / "made")[0] == 0
     bundle = (tmp_path / "made").rename(tmp_path / "it's $moved")
     # The driver's own folder may be on this path, in a container.

@@ -105,7 +105,8 @@ def test_internal_headers_are_not_installed(package):
             "It was built for executorch 1.",
         ),
         (
-            "find_package(ExecuTorchAoti REQUIRED)\nadd_library(x ALIAS executorch_aoti::aoti_common)",
+            "find_package(ExecuTorchAoti REQUIRED)\n"
+            "add_library(x ALIAS executorch_aoti::aoti_common)",
             '"executorch_aoti::aoti_common" does not already exist',
         ),
     ],
