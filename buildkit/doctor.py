@@ -204,7 +204,7 @@ def delegate(case: Case) -> Finding:
         )
     last = trial.output.strip().rpartition("\n")[2]
     fix = "conda install -c conda-forge libstdcxx" if "GLIBCXX" in last else _INSTALL
-    raise Refusal("executorch_aoti does not import", fix, details=last)
+    raise Refusal("executorch_aoti is broken, or stale", fix, details=last)
 
 
 @check

@@ -83,7 +83,7 @@ class Offers:
             with suppress(ValueError):
                 version = Version(text)
                 variant = self.machine.variant_of(str(version))
-                yield Wheel(version.public, variant, source, url, version.local or "")
+                yield Wheel(version.public, variant, source, url, text.partition("+")[2])
 
     def installed(self, project: str) -> list[Wheel]:
         python = self.machine.python

@@ -14,7 +14,8 @@ _EXPORT_NEEDS = ("ruamel.yaml", "setuptools")
 
 def _pin(project: str, wheel: Wheel) -> str:
     # "==2.14.1" would be met by 2.14.1+cpu, and a CPU build would stay on a GPU machine.
-    return f"{project}==={wheel.full_version}" if wheel.version else project
+    operator = "==" if wheel.source == "installed" else "==="
+    return f"{project}{operator}{wheel.full_version}" if wheel.version else project
 
 
 def _torchvision(offers: Offers, torch: Wheel) -> Wheel | None:

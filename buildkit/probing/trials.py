@@ -43,7 +43,7 @@ def try_cuda(nvcc: str, host: Compiler, architecture: str, flags: Sequence[str])
 
 
 def try_import(python: Python) -> Trial:
-    command = [python.executable, "-I", "-c", "import executorch_aoti"]
+    command = [python.executable, "-I", "-W", "error::UserWarning", "-c", "import executorch_aoti"]
     return _trial("import", ask(command, limit=TIME_LIMIT / 2))
 
 

@@ -62,19 +62,17 @@ _KNOWN = (
         f"Check the permissions of the path above, and close programs that use it. Then {_AGAIN}",
     ),
 )
-_TELLING = re.compile(r"\berror\b|FAILED|fatal|undefined reference|Killed|Error\b", re.IGNORECASE)
+_SIGNALS = {137: "Killed", -9: "Killed", -25: "File too large"}  # SIGKILL and SIGXFSZ
+_COMPLAINT = re.compile(
+    r"^(FAILED:|ERROR:|CMake Error)|(^|\s)(error|fatal)( \w+\d)? ?:|undefined reference|^\s*\xd7"
+)
 
 
 def lines_that_matter(output: str) -> str:
     """From the first complaint on, since later ones mostly follow from it; or else the end."""
     lines = [line.rstrip()[:240] for line in output.splitlines() if line.strip()]
-    if "Traceback (most recent call last)" in output and "FAILED" not in output:
-        return "\n".join(lines[-6:])
-    calm = ("WARNING", "-- ", "warning")
-    telling = (
-        at for at, line in enumerate(lines) if _TELLING.search(line) and not line.startswith(calm)
-    )
-    first = next(telling, max(0, len(lines) - 12))
+    complaints = (at for at, line in enumerate(lines) if _COMPLAINT.search(line))
+    first = next(complaints, max(0, len(lines) - 8))
     return "\n".join(lines[first : first + 12])
 
 
@@ -86,7 +84,7 @@ def known_cause(output: str) -> tuple[str, str] | None:
 
 def explain(what: str, status: int, output: str) -> StepError:
     details = lines_that_matter(output)
-    if known := known_cause(output + "\nKilled" * (status in (137, -9))):
+    if known := known_cause(f"{output}\n{_SIGNALS.get(status, '')}"):
         return StepError(f"Could not {what}: {known[0]}.", known[1], details=details)
     fix = (
         "Run `buildkit doctor`. If it finds nothing, report the log with `buildkit doctor --json`."

@@ -111,7 +111,9 @@ class Installer(ABC):
         return [*words, *_repeated("--find-links", map(_as_url, links))]
 
     def _resolving(self) -> list[str]:
-        files = map(_as_url, self.machine.installers.constraint_files)
+        files: Iterable[str] = self.machine.installers.constraint_files
+        if isinstance(self, Uv):  # pip skips a byte-order mark only in a file named by its path
+            files = map(_as_url, files)
         return [*_repeated("--constraint", files), *["--no-deps"] * self.options.no_deps]
 
 
@@ -208,6 +210,7 @@ class Pip(Installer):
         # By name and not by path, or `pip freeze` would name files in our cache.
         lines = [line for each in packages for line in (f"--find-links {each.url}", each.pin)]
         words = ["--no-index", "--no-deps", "--force-reinstall", "--no-warn-script-location"]
+        words.append("--no-compile")  # as uv: most of these modules are never imported
         self._pip("install the packages", "install", *words, *self._listed(lines))
 
 
