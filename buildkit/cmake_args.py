@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from buildkit.errors import UsageError
 
 _DEFINE = re.compile(r"([^:=]+)(?::[^=]*)?=(.*)", re.DOTALL)
-_FALSE = ("", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND")
+_FALSE = ("", "OFF", "NO", "FALSE", "N", "IGNORE")
 
 
 def split(text: str, *, windows: bool = False, setting: str = "CMAKE_ARGS") -> list[str]:
@@ -47,4 +47,6 @@ def parse(arguments: Iterable[str]) -> tuple[dict[str, str], list[str]]:
 
 def is_true(value: str) -> bool:
     """As `if(VARIABLE)` judges a variable that holds `value`: on, unless it is a false constant."""
-    return not (value == "0" or value.upper() in _FALSE or value.endswith("-NOTFOUND"))
+    return not (
+        value in ("0", "NOTFOUND") or value.upper() in _FALSE or value.endswith("-NOTFOUND")
+    )

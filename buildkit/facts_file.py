@@ -3,12 +3,16 @@
 import dataclasses
 import json
 import re
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from buildkit.errors import UsageError
 from buildkit.facts import FORMAT, Machine
 from buildkit.text_files import read_text
+
+if TYPE_CHECKING:
+    import cattrs
 
 MAX_BYTES = 1 << 20
 MAX_ITEMS = 64  # of GPUs, toolkits, compilers or listings; the solver tries their combinations
@@ -40,8 +44,18 @@ def _exactly(value: object, kind: type) -> object:
     return value
 
 
-def from_document(document: object, name: str) -> Machine:
+@cache
+def _converter() -> "cattrs.Converter":
     import cattrs  # slow to import, and only a replay needs it
+
+    converter = cattrs.Converter()
+    for kind in (str, int, bool):
+        converter.register_structure_hook(kind, _exactly)
+    return converter
+
+
+def from_document(document: object, name: str) -> Machine:
+    import cattrs
 
     if not isinstance(document, dict) or "format" not in document:
         raise UsageError(f'{name} is not a facts file: it has no "format".', _REMAKE)
@@ -50,11 +64,8 @@ def from_document(document: object, name: str) -> Machine:
             f"{name} has format {document['format']!r}; this buildkit reads format {FORMAT}.",
             "Use the same buildkit release on both machines.",
         )
-    converter = cattrs.Converter()
-    for kind in (str, int, bool):
-        converter.register_structure_hook(kind, _exactly)
     try:
-        machine = converter.structure(document, Machine)
+        machine = _converter().structure(document, Machine)
     except cattrs.BaseValidationError as error:
         faults = "; ".join(cattrs.transform_error(error)[:3])
         raise UsageError(f"{name} is not a valid facts file: {faults}.", _REMAKE) from error
