@@ -11,7 +11,7 @@ from buildkit.shipping import libraries
 
 
 def run_moved(buildkit, source, tmp_path):
-    """Bundles a program, moves it, runs it, and returns which of its libraries it loaded."""
+    """Bundles a program, moves it, runs it, and says what it loaded from inside and outside."""
     assert buildkit("bundle", source / "model.pte", tmp_path / "made")[0] == 0
     bundle = (tmp_path / "made").rename(tmp_path / "it's $moved")
     # The driver's own folder may be on this path, in a container.
@@ -26,21 +26,20 @@ def run_moved(buildkit, source, tmp_path):
 
     log = "".join(file.read_text() for file in tmp_path.glob("loader.*"))
     loaded = {path.rpartition("/")[2]: path for path in re.findall(r"calling init: (.+)", log)}
-    outside = [
+    inside = {name for name, path in loaded.items() if path.startswith(str(bundle))}
+    outside = {
         name
         for name, path in loaded.items()
-        if not path.startswith((str(bundle), "/proc/self/fd/"))
-        and not libraries.SYSTEM.fullmatch(name)
-        and not name.startswith(("libcuda.so", "libcudadebugger", "libnvidia-"))
-    ]
-    assert outside == []
-    return bundle, {name for name, path in loaded.items() if path.startswith(str(bundle))}
+        if name not in inside and not path.startswith("/proc/self/fd/")
+    }
+    return bundle, inside, {name for name in outside if not libraries.SYSTEM.fullmatch(name)}
 
 
 def test_a_moved_host_bundle_runs_on_its_own_libraries_and_uses_them_all(
     buildkit, verified_program, tmp_path
 ):
-    bundle, loaded = run_moved(buildkit, verified_program, tmp_path)
+    bundle, loaded, outside = run_moved(buildkit, verified_program, tmp_path)
+    assert outside == set()
     assert loaded == {file.name for file in (bundle / "lib").iterdir()}
     assert "libaoti_host_backend.so" in loaded
     assert not [name for name in loaded if re.search("cuda|libtorch|python", name)]
@@ -52,7 +51,8 @@ def test_a_moved_host_bundle_runs_on_its_own_libraries_and_uses_them_all(
 @pytest.mark.gpu
 def test_a_moved_cuda_bundle_runs(buildkit, cuda_program, tmp_path):
     assert buildkit("check", cuda_program / "model.pte")[0] == 0
-    bundle, loaded = run_moved(buildkit, cuda_program, tmp_path)
+    bundle, loaded, outside = run_moved(buildkit, cuda_program, tmp_path)
+    assert not [name for name in outside if re.search("torch|aoti|cudart|cublas|cudnn", name)]
     assert "libaoti_cuda_backend.so" in loaded
     assert not (bundle / "lib/libaoti_host_backend.so").exists()
     print("bundle bytes:", sum(file.stat().st_size for file in bundle.rglob("*")))

@@ -1,5 +1,6 @@
 """`buildkit check` on real programs, whole and with one thing changed."""
 
+import dataclasses
 import hashlib
 import os
 import random
@@ -12,11 +13,15 @@ from pathlib import Path
 import pytest
 
 from buildkit.errors import Refusal
+from buildkit.facts import Driver, Gpu
+from buildkit.probing.python import probe_python
 from buildkit.shipping import check
 from buildkit.shipping.binary import read_binary
 from buildkit.shipping.cursor import Malformed
-from buildkit.shipping.export import read_export
-from buildkit.shipping.fatbin import device_code
+from buildkit.shipping.export import Model, Partition, read_export
+from buildkit.shipping.fatbin import DeviceCode, device_code
+from buildkit.shipping.installation import find_installation
+from buildkit.shipping.needs import find_needs
 from buildkit.shipping.payload import read_payload
 from buildkit.shipping.program import read_program
 
@@ -167,6 +172,68 @@ def test_a_program_for_executorchs_own_kernels(buildkit, faults, tmp_path):
 
     assert buildkit("bundle", tmp_path / "plain.pte", tmp_path / "bundle")[0] == 0
     assert "float32[1, 2]" in subprocess.check_output([tmp_path / "bundle/run"], text=True)
+
+
+@pytest.fixture
+def cuda_export(program, tmp_path):
+    """The host program, relabelled, with a model that imports the given shims."""
+
+    def make(*shims):
+        code = "".join(f'extern "C" void {name}(); auto to_{name} = {name};' for name in shims)
+        command = ["g++", "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "model.so"]
+        subprocess.run(command, input=code, text=True, check=True)
+        replace_model(program, (tmp_path / "model.so").read_bytes())
+        replace(program, b"AotiHostBackend", b"AotiCudaBackend")
+        return read_export(program)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("shim", "vendors"),
+    [
+        ("aoti_torch_cuda_sort_stable", set()),
+        ("aoti_torch_cuda_addmm_out", {"libcublasLt"}),
+        ("aoti_torch_cuda_convolution_nhwc", {"libcudnn", "libcublasLt"}),
+    ],
+)
+def test_vendor_libraries_are_needed_only_when_called(cuda_export, shim, vendors):
+    installation = find_installation(probe_python(Path(sys.prefix)))
+    if shim not in installation.info.shims["cuda"]:
+        pytest.skip(f"this build has no {shim}")
+    needs = find_needs(cuda_export(shim), installation)
+    names = {name.partition(".")[0] for name in needs.files}
+    assert needs.missing == set()
+    assert names & {"libcudnn", "libcublasLt"} == vendors
+    assert {"libaoti_cuda_backend", "libcudart"} <= names
+    assert "libscipy_openblas" not in names
+
+
+@pytest.mark.parametrize(
+    ("native", "ptx", "gpus", "runs"),
+    [
+        ({90}, set(), [90], True),
+        ({90}, set(), [80], False),
+        ({90}, set(), [100], False),
+        ({90}, set(), [80, 90], True),
+        ({80}, set(), [89], True),
+        ({86}, set(), [80], False),
+        ({100}, set(), [103], False),
+        ({80}, {80}, [120], True),
+        ({90}, {90}, [86], False),
+        ({90}, set(), [], False),
+    ],
+)
+def test_architectures(verified_program, native, ptx, gpus, runs):
+    export = read_export(verified_program / "model.pte")
+    (partition,) = export.partitions
+    model = Model(partition.models[0].binary, DeviceCode(frozenset(native), frozenset(ptx)))
+    export = dataclasses.replace(
+        export, partitions=(Partition("cuda", partition.payload, (model,)),)
+    )
+    finding = check.check_gpu(export, Driver("working", gpus=tuple(Gpu("GPU", sm) for sm in gpus)))
+    assert (finding.fix is None) == runs
+    assert f"sm_{min(native)}" in finding.message
 
 
 def test_an_environment_without_the_backend(faults, program, tmp_path):

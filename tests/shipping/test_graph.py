@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -77,3 +78,12 @@ def test_only_what_the_installed_package_exports_is_public(buildkit, package):
             assert (target["visibility"] == ["PUBLIC"]) == public, name
     assert targets["aoti_host_backend"]["visibility"] == ["PUBLIC"]
     assert "//backends/common:aoti_common" in targets["aoti_host_backend"]["deps"]
+
+
+def test_the_picture_in_the_docs_is_current(capsys):
+    assert cli.main(["graph", "--format", "mermaid"]) == 0
+    picture = capsys.readouterr().out
+    if "aoti_cuda_backend" not in picture:
+        pytest.skip("the picture is of a CUDA build")
+    page = (Path(__file__).parents[2] / "docs/cpp.md").read_text(encoding="utf-8")
+    assert f"```mermaid\n{picture}```" in page, "paste `buildkit graph --format mermaid` there"
