@@ -47,19 +47,23 @@ def _is_met(requirement: str) -> bool:
         return False
 
 
-def _install_command() -> list[str]:
-    """Any installer that this Python has, down to the pip wheel that `ensurepip` keeps."""
-    if importlib.util.find_spec("pip"):
-        return [sys.executable, "-m", "pip", "install", "--no-input"]
+def bundled_pip() -> Path | None:
+    """The wheel that `ensurepip` installs. Distributions keep it in a folder of their own."""
     folders = (
         Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"),
         Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or "/usr/share/python-wheels"),
     )
+    return next((wheel for folder in folders for wheel in folder.glob("pip-*.whl")), None)
+
+
+def _install_command() -> list[str]:
+    """pip goes first: most machines' index settings are pip's, and uv does not read those."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip", "install", "--no-input", "--no-compile"]
+    if wheel := bundled_pip():
+        return [sys.executable, str(wheel / "pip"), "install", "--no-input", "--no-compile"]
     if uv := shutil.which("uv"):
         return [uv, "pip", "install", "--python", sys.executable]
-    for folder in folders:
-        for wheel in folder.glob("pip-*.whl"):
-            return [sys.executable, str(wheel / "pip"), "install", "--no-input"]
     raise Refusal(
         f"{sys.executable} has neither pip nor ensurepip, and uv is not on PATH.",
         "sudo apt install python3-pip python3-venv   (Fedora: sudo dnf install python3-pip)",

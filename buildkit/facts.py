@@ -82,6 +82,7 @@ class Compiler:
 class InstalledTorch:
     version: str
     cuda: str | None = None
+    borrowed: bool = False  # from outside the environment, as with --system-site-packages
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Puts the choices together."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from buildkit import cmake_args, compatibility, settings
 from buildkit.compatibility import Release, dotted
@@ -85,6 +86,13 @@ def _cmake(
     return CMake(defines | ours, tuple(arguments), _jobs(machine, chosen, notes))
 
 
+def _installer(machine: Machine, notes: Notes) -> Literal["uv", "pip"]:
+    if machine.installers.uv and machine.python.torch and machine.python.torch.borrowed:
+        notes.reasons.append("pip installs, since uv cannot see a torch outside the environment.")
+        return "pip"
+    return "uv" if machine.installers.uv else "pip"
+
+
 def _check_prerequisites(machine: Machine, options: Options) -> None:
     for name in _ESSENTIAL_PROBES:
         if failure := machine.failed_probes.get(name):
@@ -117,10 +125,11 @@ def make_plan(machine: Machine, options: Options) -> Plan:
     torch, executorch = toolchain.torch, toolchain.executorch
     requirements = packages.requirements(offers, torch, executorch, notes)
     cmake = _cmake(machine, toolchain, chosen, notes)
+    installer = _installer(machine, notes)
     return Plan(
         environment=machine.python.prefix,
         channel=options.channel,
-        installer="uv" if machine.installers.uv else "pip",
+        installer=installer,
         torch=torch,
         executorch=executorch,
         requirements=requirements,

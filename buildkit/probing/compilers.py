@@ -38,6 +38,8 @@ def _describe(compiler: Compiler) -> Compiler:
     if Path(compiler.path).stem.lower() == "cl":
         return identify(compiler, ask([compiler.path]).text)
     answer = ask([compiler.path, "-dM", "-E", "-x", "c++", os.devnull])
+    if answer.status != 0:  # half installed, perhaps: the test compile will say what is wrong
+        answer = ask([compiler.path, "--version"], limit=3)
     return identify(compiler, answer.text) if answer.status == 0 else compiler
 
 

@@ -14,7 +14,7 @@ from buildkit.probing.running import Answer, ask, side_by_side
 
 TIME_LIMIT = 8.0
 # The query interface keeps its field names from one driver to the next; the banner does not.
-_FIELDS = ("name", "compute_cap", "driver_version", "uuid")
+_QUERY = "--query-gpu=name,compute_cap,driver_version"
 _OFF_PATH = (
     "/usr/lib/wsl/lib",
     "/usr/local/nvidia/bin",
@@ -76,13 +76,13 @@ def read_smi(query: Answer, banner: str, visible_setting: str | None) -> Driver:
         row
         for line in lines
         for row in csv.reader([line], skipinitialspace=True)
-        if len(row) == len(_FIELDS) and re.match(r"[\d\[]|N/A", row[1])
+        if len(row) in (3, 4) and re.match(r"[\d\[]|N/A", row[1])
     ]
     if query.status or not rows:
         return Driver("unknown", detail=f"nvidia-smi exited with {query.status}: {said}")
-    visible = visible_indexes(visible_setting, [row[3] for row in rows])
+    visible = visible_indexes(visible_setting, [row[-1] for row in rows])
     gpus = []
-    for index, (name, capability, _, _) in enumerate(rows):
+    for index, (name, capability, *_) in enumerate(rows):
         number = re.fullmatch(r"(\d{1,2})\.(\d)", capability.strip())
         gpus.append(Gpu(name, int(number[1] + number[2]) if number else None, index in visible))
     version = re.match(r"\d+(\.\d+)+", rows[0][2])
@@ -105,11 +105,12 @@ def probe_driver() -> Driver:
     if smi is None:  # some Jetsons and containers have the library alone
         return _ask_library() or Driver("absent", card_without_driver=_has_nvidia_card())
 
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    fields = _QUERY + (",uuid" if "GPU-" in (setting or "") else "")
     query, banner = side_by_side(
         lambda arguments: ask([smi, *arguments], limit=TIME_LIMIT),
-        [[f"--query-gpu={','.join(_FIELDS)}", "--format=csv,noheader"], []],
+        [[fields, "--format=csv,noheader"], []],
     )
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     driver = read_smi(query, banner.text, setting)
     kinds = {gpu.architecture for gpu in driver.gpus}
     # nvidia-smi counts in PCI order and CUDA fastest first, which matters only among unlike GPUs.

@@ -74,7 +74,7 @@ class IndexReader:
         with self._opener.open(request, timeout=self._limit) as response:
             return str(response.read(MAX_PAGE_BYTES).decode(errors="replace"))
 
-    def _links(self, location: str) -> list[str]:
+    def links(self, location: str) -> list[str]:
         """The files that a page links to or a folder holds; none where there is no such page."""
         path = local_path(location)
         if path is None:
@@ -123,7 +123,7 @@ class IndexReader:
         return Listing(source, url, versions=newest_first)
 
     def ask(self, source: str, url: str, locations: Iterable[str]) -> "Future[Listing]":
-        pages = [start(partial(self._links, each)) for each in locations]
+        pages = [start(partial(self.links, each)) for each in locations]
         return start(partial(self._gather, source, url, pages))
 
     def _gather(self, source: str, url: str, pages: "list[Future[list[str]]]") -> Listing:

@@ -45,13 +45,13 @@ def _packages(path: Iterable[Path]) -> dict[str, str]:
     return dict(sorted(packages.items()))
 
 
-def _torch(path: Iterable[Path], version: str) -> InstalledTorch:
+def _torch(path: Iterable[Path], version: str, own: Path) -> InstalledTorch:
     """Read and not imported: that takes seconds, and fails in just the cases that matter."""
     for folder in path:
         if (source := folder / "torch/version.py").is_file():
             text = source.read_text(errors="replace")
             cuda = re.search(r"^cuda\b.*= *['\"](\d+\.\d+)", text, re.MULTILINE)
-            return InstalledTorch(version, cuda[1] if cuda else None)
+            return InstalledTorch(version, cuda[1] if cuda else None, not (own / "torch").is_dir())
     return InstalledTorch(version)
 
 
@@ -86,6 +86,7 @@ def probe_python(prefix: Path) -> Python:
     else:
         facts["interrupted"] = locations.journal(prefix).exists()
         facts["packages"] = packages = _packages(path)
-        facts["torch"] = _torch(path, packages["torch"]) if "torch" in packages else None
+        if "torch" in packages:
+            facts["torch"] = _torch(path, packages["torch"], Path(facts["site_packages"]))
     writable = os.access(nearest_existing(Path(facts["site_packages"] or prefix)), os.W_OK)
     return Python(str(executable), prefix=str(prefix), writable=writable, **facts)

@@ -42,7 +42,9 @@ def memory_mib(root: Path) -> int | None:
 
 
 def cpus(root: Path) -> int:
-    usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    usable = os.cpu_count() or 1
+    if sys.platform == "linux":
+        usable = len(os.sched_getaffinity(0))
     for group in _cgroups(root):
         quota = _words(group / "cpu.max") or [
             *_words(group / "cpu.cfs_quota_us"),
@@ -75,8 +77,9 @@ def probe_system(root: Path = Path("/")) -> System:
     if os.name == "nt":
         return _windows_system()
     glibc = None
-    with suppress(ValueError, OSError):
-        glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ") or None
+    if sys.platform == "linux":
+        with suppress(ValueError, OSError):
+            glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
     return System(
         os=platform.system().lower(),
         arch=_ARCHES.get(platform.machine(), platform.machine()),

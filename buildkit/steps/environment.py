@@ -1,34 +1,38 @@
 """Makes the target environment, and keeps our records in it."""
 
 import csv
-import importlib.util
 import json
 import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from buildkit import locations
+from buildkit.bootstrap import bundled_pip
 from buildkit.facts import Python
+from buildkit.package import Package
 from buildkit.plan import Plan
-from buildkit.steps.progress import Progress
+from buildkit.steps.installer import Installer
 from buildkit.text_files import write_json
 
 FORMAT = 1
 
 
-def create(prefix: Path, progress: Progress) -> None:
+def create(prefix: Path, installer: Installer) -> None:
     marker = locations.unfinished_marker(prefix)
     marker.parent.mkdir(parents=True, exist_ok=True)
     marker.touch()
     for half_made in ("lib", "Lib"):  # by a run that was killed; a pip in there may be torn
         shutil.rmtree(prefix / half_made, ignore_errors=True)
-    make = [sys.executable, "-I", "-m", "venv", str(prefix)]
-    # Debian has no ensurepip without python3-venv. We bring our own pip, so that is no obstacle.
-    if not importlib.util.find_spec("ensurepip") or progress.attempt(make)[0]:
-        progress.run(f"make the environment {prefix}", [*make, "--without-pip"])
+    # ensurepip takes seconds, and Debian has none without python3-venv. Its wheel does as well.
+    make = [sys.executable, "-I", "-m", "venv", "--without-pip", str(prefix)]
+    installer.progress.run(f"make the environment {prefix}", make)
+    if wheel := bundled_pip():
+        pip = Package("pip", wheel.name.split("-")[1], wheel.as_uri())
+        replace(installer, python=str(locations.interpreter(prefix))).install([pip])
     marker.unlink()
 
 
@@ -54,8 +58,9 @@ def toolchain_variables(plan: Plan) -> dict[str, str]:
             "CUDACXX": plan.cuda.nvcc,
             "CUDAHOSTCXX": plan.cuda.host_compiler,
             "NVCC_CCBIN": plan.cuda.host_compiler,
-            "PATH": str(Path(plan.cuda.root, "bin")),
         }
+        if plan.cuda.root != "/usr":  # in front, /usr/bin would hide the environment's Python
+            variables["PATH"] = str(Path(plan.cuda.root, "bin"))
     return variables
 
 

@@ -1,6 +1,7 @@
 """The main job, step by step. The environment's packages change in one step, after all is ready."""
 
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from buildkit.planning.prerequisites import check_disks
 from buildkit.probing.python import probe_python
 from buildkit.steps import backend, environment, tools, transaction, workspace
 from buildkit.steps.fetch import Fetched, fetch
-from buildkit.steps.installer import Installer, installer_for
+from buildkit.steps.installer import INSTALLERS, Installer
 from buildkit.steps.locking import locked
 from buildkit.steps.progress import Progress
 from buildkit.steps.verify import describe, verify
@@ -170,16 +171,16 @@ def install(prefix: Path, options: Options, progress: Progress) -> Outcome:
             machine, plan, done = _survey(prefix, options, progress)
             if done:
                 return done
+        pages = tuple(dict.fromkeys((*plan.pages, *(() if options.offline else unfinished.pages))))
+        installer = INSTALLERS[plan.installer](
+            machine, options, sys.executable, pages, progress, scratch
+        )
         if probe_python(prefix).state == "new":
             with progress.step("create") as step:
-                environment.create(prefix, progress)
+                environment.create(prefix, installer)
                 step.outcome = str(prefix)
         machine = replace(machine, python=probe_python(prefix))
-
-        pages = tuple(dict.fromkeys((*plan.pages, *(() if options.offline else unfinished.pages))))
-        installer = installer_for(
-            machine, options, machine.python.executable, pages, progress, scratch
-        )
+        installer = replace(installer, machine=machine, python=machine.python.executable)
         _change_environment(installer, plan, unfinished)
         if not options.compiles or options.keep_packages:
             return Outcome(plan, None)

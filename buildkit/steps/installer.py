@@ -267,18 +267,14 @@ class Uv(Installer):
         self._uv(f"fetch {', '.join(requirements)}", "install", *words, *requirements)
 
     def install(self, packages: Sequence[Package]) -> None:
-        lines = [f"{each.name} @ {each.url}" if each.url else each.pin for each in packages]
-        where = [] if all(each.url for each in packages) else self._where()
-        self._uv("install the packages", "install", "--no-deps", *where, *self._listed(lines))
+        if pins := [each.pin for each in packages if not each.url]:
+            words = ["--no-deps", *self._where(), *self._listed(pins)]
+            self._uv("install the packages", "install", *words)
+        if files := [each for each in packages if each.url]:
+            links = [f"--find-links {str(each.url).rpartition('/')[0]}" for each in files]
+            lines = [*dict.fromkeys(links), *(each.pin for each in files)]
+            words = ["--no-index", "--no-deps", "--reinstall", *self._listed(lines)]
+            self._uv("install the packages", "install", *words)
 
 
-def installer_for(
-    machine: Machine,
-    options: Options,
-    python: str,
-    pages: tuple[str, ...],
-    progress: Progress,
-    scratch: Path,
-) -> Installer:
-    kind = Uv if machine.installers.uv else Pip
-    return kind(machine, options, python, pages, progress, scratch)
+INSTALLERS: dict[str, type[Pip | Uv]] = {"pip": Pip, "uv": Uv}

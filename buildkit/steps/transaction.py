@@ -85,7 +85,8 @@ def commit(
     path = locations.journal(Path(python.prefix))
     replaced = _metadata_folders(python, {each.name for each in packages})
     old_files = tuple(dict.fromkeys((*earlier.old_files, *_recorded_files(replaced))))
-    journal = Journal(tuple(packages), installer.pages, old_files)
+    public = tuple(page for page in installer.pages if "@" not in page)  # no password is stored
+    journal = Journal(tuple(packages), public, old_files)
     write_json(path, {"format": FORMAT, **dataclasses.asdict(journal)})
     if earlier.packages:
         _remove(python, old_files, replaced)

@@ -16,7 +16,7 @@ from buildkit.options import Options
 from buildkit.package import Package
 from buildkit.plan import Plan
 from buildkit.steps import tools, workspace
-from buildkit.steps.installer import Installer, Uv, installer_for
+from buildkit.steps.installer import INSTALLERS, Installer, Uv
 from buildkit.steps.progress import Progress
 from buildkit.wheel_tags import supported_tags
 
@@ -84,7 +84,9 @@ def collect(
 ) -> list[Path]:
     """`here` is this machine, where `machine` is another."""
     with workspace.scratch_for(folder, progress) as scratch:
-        installer = installer_for(machine, options, sys.executable, plan.pages, progress, scratch)
+        installer: Installer = INSTALLERS[plan.installer](
+            machine, options, sys.executable, plan.pages, progress, scratch
+        )
         if here or machine.python.release != sys.version_info[:2]:
             installer = _with_uv(installer, here or machine)
         with progress.step("resolve", "resolving") as step:

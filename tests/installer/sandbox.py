@@ -8,11 +8,17 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from buildkit.probing.python import distributions
 from buildkit.settings import VARIABLES
 
 ROOT = Path(__file__).parents[2]
 BARE_PYTHON = getattr(sys, "_base_executable", sys.executable)
+# pip takes seconds where uv takes none, so some tests try it only with `-m slow`.
+PIP_IF_SLOW = pytest.mark.parametrize(
+    "installer", ["uv", pytest.param("pip", marks=pytest.mark.slow)], indirect=True
+)
 _SCRIPTS = ("install_executorch.py", "install_executorch.sh", "install_requirements.py")
 _TOOLS = ("g++", "as", "ld", "objcopy", "strip", "sh", "sleep", "uname", "cat", "dirname")
 

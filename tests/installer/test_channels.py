@@ -1,16 +1,18 @@
 """Where packages come from: channels, mirrors, constraints, locks and wheelhouses."""
 
+import io
 import json
 import platform
 import shutil
 import socket
+import zipfile
 
 import pytest
 
 from buildkit.facts_file import to_document
 from buildkit.lock_file import read_lock
 from tests.installer import machines
-from tests.installer.sandbox import script, smi_script, stand_in_toolkit, tool
+from tests.installer.sandbox import PIP_IF_SLOW, script, smi_script, stand_in_toolkit, tool
 from tests.installer.wheels import framework, sdist, wheel
 
 
@@ -87,6 +89,7 @@ def test_pips_constraints_hold_for_either_installer(sandbox, installer, packages
     assert expected.items() <= sandbox.packages().items()
 
 
+@PIP_IF_SLOW
 def test_an_example_that_wants_an_older_torch_never_gets_it(sandbox, installer):
     sandbox.make_env()
     sandbox.index.add("whl/cpu", wheel("torchvision", "0.29.2+cpu", "torch"))
@@ -96,6 +99,7 @@ def test_an_example_that_wants_an_older_torch_never_gets_it(sandbox, installer):
     assert {"torch": "2.15.0+cpu", "timm": "1.0"}.items() <= sandbox.packages().items()
 
 
+@PIP_IF_SLOW
 def test_a_mirrors_password_is_used_and_never_shown(sandbox, installer):
     sandbox.make_env()
     sandbox.index.password = "hunter2"
@@ -117,6 +121,7 @@ def test_uvs_own_index_setting_is_honoured(sandbox, packages_only):
     assert not [path for path in sandbox.index.requests if path.startswith("/simple")]
 
 
+@PIP_IF_SLOW
 def test_a_lock_is_written_and_replayed_exactly(sandbox, installer, packages_only):
     lock, second = sandbox.folder / "pylock.toml", sandbox.folder / "second"
     packages_only("--lock", lock)
@@ -161,6 +166,7 @@ def test_a_locked_nightly_that_has_left_the_index_says_so(sandbox, packages_only
     assert "has left the index" in error["error"]["message"]
 
 
+@PIP_IF_SLOW
 def test_a_wheelhouse_serves_a_bare_python_with_no_index(sandbox, installer):
     sandbox.check_out()
     sandbox.index.projects["/simple/legacy"] = dict([sdist("legacy", "1.0")])
@@ -202,6 +208,16 @@ def test_a_wheelhouse_for_another_machine_follows_its_tags_and_markers(sandbox):
     names = {name.partition("-")[0] for name in wheels}
     assert {"colorama", "cuda_toolkit", "cattrs", "cmake"} <= names
     assert "triton" not in names
+
+
+def test_a_torch_from_outside_the_environment_is_kept(sandbox, packages_only):
+    sandbox.use("uv")
+    vendors = framework("torch", "2.14.0a0+1a2b.nv26.08")[1]
+    zipfile.ZipFile(io.BytesIO(vendors)).extractall(sandbox.folder / "system")
+    (sandbox.site() / "system.pth").write_text(str(sandbox.folder / "system"))
+    assert packages_only("--use-pt-pinned-commit")["installer"] == "pip"
+    assert "torch" not in sandbox.packages()
+    assert sandbox.packages()["executorch"] == "1.5.1"
 
 
 def test_a_managed_environment_gets_only_what_it_lacks(sandbox, packages_only):

@@ -108,10 +108,9 @@ def test_a_python_with_no_pip_bootstraps_and_is_left_as_it_was(sandbox):
 
 def test_a_python_without_ensurepip_still_gets_its_environment(sandbox):
     sandbox.use("uv")
-    hidden = (
-        "import sys; sys.modules['ensurepip'] = None; exec(open('buildkit/__main__.py').read())"
-    )
-    sandbox.run("-c", hidden, "install", "--requirements-only", "-m", "--env", sandbox.env)
+    hidden = "import sys, buildkit.bootstrap as it; it.bundled_pip = lambda: None; "
+    words = ("install", "--requirements-only", "-m", "--env", sandbox.env)
+    sandbox.run("-c", hidden + "sys.exit(it.main(sys.argv[1:]))", *words)
     assert "torch" in sandbox.packages()
     assert "pip" not in sandbox.packages()
 

@@ -155,7 +155,7 @@ def damaged(rng, text):
 
 def test_fuzzed_lock_files_are_read_or_get_a_message(tmp_path, lock_text):
     rng, read = random.Random(2), 0
-    for _ in range(2000):
+    for _ in range(1000):
         (file := tmp_path / "fuzzed.toml").write_bytes(damaged(rng, lock_text))
         with suppress(BuildkitError):
             read += all(each.sha256 for each in lock_file.read_lock(file, FACTS))

@@ -7,7 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.installer.sandbox import BARE_PYTHON, script, smi_script, stand_in_toolkit, tool
+from tests.installer.sandbox import (
+    BARE_PYTHON,
+    PIP_IF_SLOW,
+    script,
+    smi_script,
+    stand_in_toolkit,
+    tool,
+)
 from tests.installer.wheels import framework
 
 
@@ -73,6 +80,7 @@ def test_a_changed_torch_is_diagnosed_and_rebuilt_for(sandbox):
     assert sandbox.reached("build") == 2
 
 
+@PIP_IF_SLOW
 def test_awkward_paths_and_a_decoy_package(sandbox, installer):
     sandbox.check_out("""executorch "v2" l'été $HOME""")
     (sandbox.checkout / "executorch").mkdir()
@@ -88,6 +96,7 @@ def test_awkward_paths_and_a_decoy_package(sandbox, installer):
         BUILDKIT_CACHE_DIR=cache,
     )
     assert "Verified" in done.stdout
+    assert not [each for each in cache.rglob("*") if each.is_symlink()]
     shutil.rmtree(cache)
     assert sandbox.buildkit("verify")["ok"]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.installer.sandbox import wait_for
+from tests.installer.sandbox import PIP_IF_SLOW, tool, wait_for
 from tests.installer.wheels import framework, wheel
 
 PARTS = 600
@@ -74,6 +74,7 @@ def release(sandbox, step):
     sandbox.index.hold = None
 
 
+@PIP_IF_SLOW
 def test_stopped_before_the_install_step_nothing_has_changed(sandbox, working):
     for step in ("fetch", "build"):
         for how in ("ctrl-c", "kill -9"):
@@ -87,7 +88,10 @@ def test_stopped_before_the_install_step_nothing_has_changed(sandbox, working):
     assert_upgrade_finishes(sandbox)
 
 
-@pytest.mark.parametrize("moment", ["the old one is half gone", "the new one is half there"])
+@pytest.mark.parametrize(
+    "moment",
+    [pytest.param("the old one is half gone", marks=pytest.mark.slow), "the new one is half there"],
+)
 def test_killed_while_the_packages_change_the_next_run_repairs_it(sandbox, working, moment):
     parts = sandbox.site() / "torch/parts"
     watched = [parts / f"2.14.1+cpu/{index}/part" for index in range(0, PARTS, PARTS // 20)]
@@ -118,6 +122,7 @@ def test_a_command_that_outlives_a_killed_install_holds_back_the_next(sandbox, w
     assert "Verified" in sandbox.finish(second).stdout
 
 
+@PIP_IF_SLOW
 def test_a_dropped_connection(sandbox, working):
     sandbox.index.cut = "torch-2.15"
     error = sandbox.install("--upgrade", status=1)["error"]
@@ -127,6 +132,7 @@ def test_a_dropped_connection(sandbox, working):
     assert_upgrade_finishes(sandbox)
 
 
+@PIP_IF_SLOW
 def test_a_full_disk(sandbox, working):
     """A limit on file size fails a write as a full disk does, and needs no right to mount one."""
     sandbox.index.add("simple", wheel("helper", "0.19.0", files={"helper/big": b"\0" * 3_000_000}))
@@ -138,6 +144,34 @@ def test_a_full_disk(sandbox, working):
     assert_upgrade_finishes(sandbox)
 
 
+@pytest.mark.slow
+def test_a_disk_that_really_fills_while_the_packages_change(sandbox, working):
+    """The environment lies on a small file system, which then grows."""
+    script = """
+        mount -t tmpfs -o size=16m none small && cp -a env/. small || exit 77
+        mount --bind small env
+        cd checkout
+        mount -o remount,size=$(($(du -sk ../small | cut -f1) + 800))k ../small
+        "$@" && exit 78
+        mount -o remount,size=64m ../small && "$@" && cp -a ../small ../after
+    """
+    (sandbox.folder / "small").mkdir()
+    sandbox.index.add("whl/cpu", framework("torch", "2.15.0+cpu", "helper", parts=PARTS * 2))
+    for name in ("mount", "cp", "du", "cut"):
+        (sandbox.bin / name).symlink_to(tool(name))
+    private = [tool("unshare"), "--map-root-user", "--mount", "sh", "-c", f"cd ..; {script}", "sh"]
+    process = sandbox.start_install("--upgrade", before=private)
+    stdout, stderr = process.communicate()
+    if process.returncode == 77 or "unshare:" in stderr:
+        pytest.skip("this user may not mount a file system")
+    assert process.returncode == 0, stdout + stderr
+    assert "Could not install the packages: the disk is full" in stderr
+    assert "An earlier install was interrupted" in stdout and "Verified" in stdout
+    sandbox.env = sandbox.folder / "after"
+    assert sum(name.endswith("/part") for name in sandbox.files()) == PARTS * 2
+
+
+@PIP_IF_SLOW
 def test_two_installs_at_once_do_the_work_once(sandbox, installer):
     sandbox.check_out()
     other = sandbox.folder / "other"
@@ -156,7 +190,6 @@ def test_two_installs_at_once_do_the_work_once(sandbox, installer):
 
 
 def test_killed_while_the_environment_is_made(sandbox):
-    sandbox.use("uv")
     process = sandbox.start_install("--requirements-only")
     wait_for(lambda: any(sandbox.env.glob("lib/*/site-packages/pip/_internal")), process)
     stop(process, "kill -9")

@@ -1,0 +1,188 @@
+"""Writes the pages that come from the code, and the picture of an install.
+
+python docs/generate.py                  commands.md and compatibility.md
+python docs/generate.py TRANSCRIPT       install.svg, from an install's saved output
+"""
+
+import argparse
+import html
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+DOCS = Path(__file__).absolute().parent
+sys.path.insert(0, str(DOCS.parent))
+
+from buildkit import compatibility as table  # noqa: E402
+from buildkit.cli import command_parser  # noqa: E402
+from buildkit.commands import COMMANDS  # noqa: E402
+from buildkit.compatibility import dotted  # noqa: E402
+
+GENERATED = "<!-- Written by `python docs/generate.py`. Change the code, and run that again. -->"
+
+
+def grid(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _spelling(action: argparse.Action) -> str:
+    value = (
+        r"\|".join(map(str, action.choices))
+        if action.choices
+        else action.metavar or action.dest.upper()
+    )
+    words = [", ".join(action.option_strings), *([] if action.nargs == 0 else [str(value)])]
+    return f"`{' '.join(filter(None, words))}`"
+
+
+def commands() -> Iterator[str]:
+    yield from ("# Commands", GENERATED)
+    yield (
+        "`python -m buildkit` in a checkout is the same as `buildkit` when installed. "
+        "`python install_executorch.py` is `buildkit install`, and "
+        "`python install_requirements.py` is `buildkit install --requirements-only`, with "
+        "`--minimal` unless `--example` is given."
+    )
+    statuses = ("done", "a step failed", "wrong usage", "this machine or program cannot be served")
+    yield grid(
+        ("exit status", "meaning"),
+        [*((str(n), text) for n, text in enumerate(statuses)), ("130", "interrupted")],
+    )
+    for name, summary in COMMANDS.items():
+        yield from (f"## buildkit {name}", f"{summary[0].upper()}{summary[1:]}.")
+        actions = command_parser(name)._actions[1:]
+        yield grid(
+            ("argument", "meaning"), ((_spelling(each), each.help or "") for each in actions)
+        )
+
+
+def _span(versions: Iterable[table.Release]) -> str:
+    ordered = sorted(versions)
+    return " to ".join(dict.fromkeys(map(dotted, (ordered[0], ordered[-1]))))
+
+
+def _numbers(values: Iterable[object]) -> str:
+    return " ".join(map(str, values))
+
+
+def compatibility() -> Iterator[str]:
+    yield from ("# Compatibility", GENERATED)
+    yield (
+        f"The platforms are {', '.join(table.PLATFORMS)}. Linux needs glibc "
+        f"{dotted(table.OLDEST_GLIBC)}, and Python must be 64-bit CPython with the GIL. The planner "
+        "reads these tables from `buildkit/compatibility.py`, and `nox -s check_table` compares "
+        "them with the indexes. A row says what is allowed, not what has run."
+    )
+    yield "## executorch"
+    yield grid(
+        ("executorch", "Python", "torch", "systems", "torchao"),
+        (
+            (
+                row.version,
+                _span(row.pythons),
+                _span(row.torches),
+                ", ".join(row.systems),
+                f"`{row.torchao}`",
+            )
+            for row in table.EXECUTORCH
+        ),
+    )
+    yield "## torch"
+    yield grid(
+        (
+            "torch",
+            "Python",
+            "default index, Linux",
+            "PyTorch's index, beside cpu",
+            "only if the index lists it",
+            "torchvision",
+        ),
+        (
+            (
+                row.version,
+                _span(row.pythons),
+                row.default_variant,
+                _numbers(row.variants),
+                _numbers(row.unconfirmed_variants),
+                row.torchvision,
+            )
+            for row in table.TORCH
+        ),
+    )
+    yield grid(
+        ("variant", "GPU code, x86-64", "GPU code, aarch64"),
+        (
+            (name, _numbers(row.x86_64), _numbers(row.aarch64))
+            for name, row in table.VARIANTS.items()
+        ),
+    )
+    yield (
+        "Code runs on a GPU of the same major number and an equal or higher minor one. These "
+        f"Jetson chips run only their own code: {_numbers(table.STANDALONE_ARCHITECTURES)}. The "
+        "lists for cu129 and cu134 are assumed from their neighbours."
+    )
+    yield "## CUDA toolkits"
+    yield grid(
+        (
+            "CUDA",
+            "oldest driver",
+            "newest gcc",
+            "newest clang",
+            "newest _MSC_VER",
+            "architectures",
+            "from wheels",
+        ),
+        (
+            (
+                dotted(row.version),
+                str(table.DRIVER_FLOOR[row.version[0]]),
+                *(str(row.newest_compiler[family]) for family in ("gcc", "clang", "msvc")),
+                _numbers(row.architectures),
+                row.wheels or "no",
+            )
+            for row in table.CUDA
+        ),
+    )
+    oldest = ", ".join(f"{family} {number}" for family, number in table.OLDEST_COMPILER.items())
+    yield (
+        f"The oldest compilers are {oldest}. With no GPU to go by, the build is for "
+        f"{_numbers(table.DEFAULT_ARCHITECTURES)}, as far as the toolkit has them, with PTX "
+        "for the last."
+    )
+
+
+def pages() -> dict[Path, str]:
+    return {
+        DOCS / f"{page.__name__}.md": "\n\n".join(page()) + "\n"
+        for page in (commands, compatibility)
+    }
+
+
+def picture(transcript: str) -> str:
+    """The screen as it is left: a terminal erases the lines of steps that are under way."""
+    lines = [line for line in transcript.splitlines() if not line.startswith("  ... ")]
+    colours = {r"  ok|Verified:": "#7ee787", r"[Nn]ote:": "#e3b341", r"\$": "#79c0ff"}
+    rows = []
+    for number, line in enumerate(lines):
+        text = html.escape(line, quote=False)
+        for label, colour in colours.items():
+            text = re.sub(f"^({label})", rf'<tspan fill="{colour}">\1</tspan>', text)
+        rows.append(f'<text x="16" y="{30 + 19 * number}" xml:space="preserve">{text}</text>')
+    width, height = 32 + round(7.9 * max(map(len, lines))), 30 + 19 * len(lines)
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" fill="#e6edf3" '
+        'font-family="ui-monospace, Menlo, Consolas, monospace" font-size="13">'
+    )
+    return "\n".join(
+        (head, '<rect width="100%" height="100%" rx="8" fill="#0d1117"/>', *rows, "</svg>\n")
+    )
+
+
+if __name__ == "__main__":
+    files = (
+        {DOCS / "install.svg": picture(Path(sys.argv[1]).read_text())} if sys.argv[1:] else pages()
+    )
+    for path, content in files.items():
+        path.write_text(content, encoding="utf-8")
