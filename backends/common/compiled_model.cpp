@@ -178,6 +178,12 @@ void CompiledModel::bind(const std::map<std::string, Tensor>& weights) {
   context_.binding_weights = false;
 }
 
+void CompiledModel::bind_state(std::vector<Tensor> state) {
+  AOTI_CHECK(state.size() <= input_count_, InvalidProgram,
+             "the payload lists more state than the model takes. Export the program again");
+  state_ = std::move(state);
+}
+
 void CompiledModel::load_blob(std::string_view blob) {
   uint64_t size = 0;
   invoke("measure the weights", entry_->blob_size, container_->handle, &size);
@@ -190,7 +196,8 @@ void CompiledModel::load_blob(std::string_view blob) {
 std::vector<Tensor> CompiledModel::run(const std::vector<Tensor>& inputs) {
   Slots slots(input_count_ + output_count_);
   for (size_t i = 0; i < input_count_; ++i) {
-    slots.handles[i] = reinterpret_cast<AtenTensorHandle>(new Handle{inputs.at(i)});
+    const Tensor& input = i < input_count() ? inputs.at(i) : state_[i - input_count()];
+    slots.handles[i] = reinterpret_cast<AtenTensorHandle>(new Handle{input});
   }
   AtenTensorHandle* results = slots.handles.data() + input_count_;
   invoke("run the model", entry_->run, container_->handle, slots.handles.data(), input_count_,

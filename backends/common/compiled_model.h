@@ -23,13 +23,16 @@ class CompiledModel {
   CompiledModel(const CompiledModel&) = delete;
   ~CompiledModel();
 
-  size_t input_count() const { return input_count_; }
+  size_t input_count() const { return input_count_ - state_.size(); }
   size_t output_count() const { return output_count_; }
 
   std::vector<Constant> constants();
 
   // By internal name. The memory stays the caller's.
   void bind(const std::map<std::string, Tensor>& weights);
+
+  // Tensors that every run gets as its last inputs, and updates in place.
+  void bind_state(std::vector<Tensor> state);
 
   // The model copies the blob into memory of its own.
   void load_blob(std::string_view blob);
@@ -53,6 +56,7 @@ class CompiledModel {
   Context context_;
   std::unique_ptr<const EntryPoints> entry_;
   std::unique_ptr<Container> container_;
+  std::vector<Tensor> state_;
   size_t input_count_ = 0;
   size_t output_count_ = 0;
 };

@@ -23,17 +23,16 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
   weights_ =
       join_weights(data, *device_, concat(method_name, '/', std::hash<std::string_view>()(bytes)));
   model_ = std::make_unique<CompiledModel>(library.view, abi, *device_);
-  input_rules_ =
-      payload.stock ? recover_input_rules(library.view, input_count()) : std::move(payload.inputs);
-  AOTI_CHECK(input_rules_.size() == input_count(), InvalidProgram,
-             "the payload does not describe this compiled model. Export the program again");
-
   model_owns_weights_ = !payload.blob_key.empty();
   if (!model_owns_weights_) {
     bind_weights(std::move(payload.weights), payload.stock, data);
   } else if (!model_->constants().empty()) {
     model_->load_blob(data.weight(payload.blob_key, payload.blob_key).view);
   }
+  input_rules_ =
+      payload.stock ? recover_input_rules(library.view, input_count()) : std::move(payload.inputs);
+  AOTI_CHECK(input_rules_.size() == input_count(), InvalidProgram,
+             "the payload does not describe this compiled model. Export the program again");
 }
 
 Executable::~Executable() {
@@ -67,6 +66,13 @@ void Executable::bind_weights(std::vector<WeightEntry> entries, bool stock, cons
   std::map<std::string, Tensor> bound;
   for (const auto& [name, index] : entry_by_internal_name) bound[name] = tensors[index];
   if (!bound.empty()) model_->bind(bound);
+
+  // Our exporter passes state as inputs, where constant folding cannot touch it.
+  std::vector<Tensor> state;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (!stock && entries[i].may_change) state.push_back(tensors[i]);
+  }
+  model_->bind_state(std::move(state));
 }
 
 std::vector<Tensor> Executable::run(const Call& call) {

@@ -127,13 +127,14 @@ Tensor multiply(const Tensor& x, const Tensor& weights, int64_t group, const Ten
 }  // namespace executorch_aoti::cuda
 
 using namespace executorch_aoti;
+using namespace executorch_aoti::cuda;
 
 AOTITorchError aoti_torch_cuda__weight_int4pack_mm(AtenTensorHandle x, AtenTensorHandle weights,
                                                    int64_t group, AtenTensorHandle scales_and_zeros,
                                                    AtenTensorHandle* result) {
   return shim([&] {
     *result =
-        new_handle(cuda::multiply(cuda::aligned(tensor_of(x)), cuda::aligned(tensor_of(weights)),
-                                  group, cuda::aligned(tensor_of(scales_and_zeros))));
+        new_handle(multiply(aligned(tensor_of(x)), aligned(tensor_of(weights)),
+                                  group, aligned(tensor_of(scales_and_zeros))));
   });
 }

@@ -1,7 +1,7 @@
 """From a partition in ExecuTorch's edge dialect back to a plain ATen module."""
 
+import dataclasses
 from collections.abc import Iterator, Set
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -49,18 +49,42 @@ def graphs(module: GraphModule) -> Iterator[GraphModule]:
     return (each for each in module.modules() if isinstance(each, GraphModule))
 
 
-def to_module(
-    program: ExportedProgram, device: str, state: Set[str]
-) -> tuple[GraphModule, tuple[torch.Tensor, ...]]:
-    """The module on `device`, with fake examples of its inputs. `state` must stay buffers."""
-    for each in graphs(program.graph_module):
+@dataclasses.dataclass(frozen=True)
+class AtenModel:
+    """The module takes `inputs` and then the tensors of `state`, which it updates in place."""
+
+    module: GraphModule
+    inputs: tuple[torch.Tensor, ...]  # Fake.
+    state: dict[str, torch.Tensor]
+
+    def examples(self) -> tuple[torch.Tensor, ...]:
+        return _examples(self.module)
+
+
+def to_model(program: ExportedProgram, device: str, state: Set[str]) -> AtenModel:
+    """`state` names the buffers that this or any other method writes."""
+    module = move_to_device_pass(program, device).module(check_guards=False)
+    _drop_signature(module)
+    for each in graphs(module):
         _to_aten(each)
-    program = move_to_device_pass(program, device)
-    module = program.module(check_guards=False)
     _read_sizes_from_tensors(module)
-    _protect_state(module, state)
+    inputs = _examples(module)
+    buffers = [node for node in module.graph.find_nodes(op="get_attr") if node.target in state]
+    _read_before_writing(module, buffers)
+    tensors = {node.target: _turn_into_input(module, node) for node in buffers}
     module.recompile()
-    return module, tuple(node.meta["val"] for node in module.graph.find_nodes(op="placeholder"))
+    return AtenModel(module, inputs, tensors)
+
+
+def _examples(module: GraphModule) -> tuple[torch.Tensor, ...]:
+    return tuple(node.meta["val"] for node in module.graph.find_nodes(op="placeholder"))
+
+
+def _drop_signature(module: GraphModule) -> None:
+    """Flat tensors in and out, with no checks against the partition's own signature."""
+    module.graph.set_codegen(torch.fx.graph.CodeGen())
+    module._forward_pre_hooks.clear()
+    del module._in_spec, module._out_spec
 
 
 def _to_aten(module: GraphModule) -> None:
@@ -105,31 +129,21 @@ def _read_sizes_from_tensors(module: GraphModule) -> None:
             size.meta["val"] = value
             node.replace_all_uses_with(size)
         graph.erase_node(node)
-    # Flat tensors in and out, whatever structure the model's own signature had.
-    graph.set_codegen(torch.fx.graph.CodeGen())
-    module._forward_pre_hooks.clear()
 
 
-def _protect_state(module: GraphModule, state: Set[str]) -> None:
+def _read_before_writing(module: GraphModule, buffers: list[Node]) -> None:
+    """With views for copies, a value that is used after the writes may be a view of a buffer."""
     graph = module.graph
     output = graph.output_node()
     writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    written = {node.args[0] for node in writes}
-    buffers = [node for node in graph.find_nodes(op="get_attr") if node.target in state]
-
-    # With views for copies, a value that is read after the writes may be a view of a buffer.
     with graph.inserting_before(writes[0] if writes else output):
         for reader in (*writes, output):
             for source in reader.all_input_nodes:
                 is_target = reader is not output and source is reader.args[0]
                 if not is_target and _viewed(source) in buffers:
-                    reader.replace_input_with(source, _like(source, aten.clone.default, source))
-
-    # Freezing folds every buffer that the graph does not write.
-    with graph.inserting_before(output):
-        for buffer in buffers:
-            if buffer not in written:
-                _like(buffer, aten.copy_.default, buffer, buffer)
+                    copy = graph.call_function(aten.clone.default, (source,))
+                    copy.meta["val"] = source.meta.get("val")
+                    reader.replace_input_with(source, copy)
 
 
 def _viewed(node: Node) -> Node:
@@ -140,7 +154,16 @@ def _viewed(node: Node) -> Node:
     return node
 
 
-def _like(model: Node, operator: Any, *arguments: Node) -> Node:
-    node = model.graph.call_function(operator, arguments)
-    node.meta["val"] = model.meta.get("val")
-    return node
+def _turn_into_input(module: GraphModule, buffer: Node) -> torch.Tensor:
+    """Freezing folds any buffer into constants, even one that is written. An input is safe."""
+    graph = module.graph
+    first_step = next(node for node in graph.nodes if node.op != "placeholder")
+    with graph.inserting_before(first_step):
+        replacement = graph.placeholder(f"state_{buffer.name}")
+    replacement.meta["val"] = torch.empty_like(buffer.meta["val"])
+    buffer.replace_all_uses_with(replacement)
+    graph.erase_node(buffer)
+    owner, _, name = str(buffer.target).rpartition(".")
+    tensor: torch.Tensor = getattr(module.get_submodule(owner), name).detach().clone()
+    delattr(module.get_submodule(owner), name)
+    return tensor

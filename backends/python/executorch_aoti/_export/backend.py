@@ -22,10 +22,10 @@ def _lower(program: ExportedProgram, settings: Settings, written: Set[str]) -> P
     buffers = program.graph_signature.buffers
     owners = {name: settings.buffer_owners.get(name, name) for name in buffers}
     state = {name: owner for name, owner in owners.items() if owner in written}
-    module, examples = aten_graph.to_module(program, settings.device, state.keys())
-    rewrite(module, settings.device)
-    compiled = inductor.compile_model(module, examples, settings, has_state=bool(state))
-    return payload.package(compiled, examples, program.range_constraints, state, settings)
+    model = aten_graph.to_model(program, settings.device, state.keys())
+    rewrite(model.module, settings.device)
+    compiled = inductor.compile_model(model.module, model.examples(), settings)
+    return payload.package(compiled, model, program.range_constraints, state, settings)
 
 
 class _Lowering:

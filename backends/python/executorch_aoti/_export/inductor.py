@@ -30,8 +30,6 @@ def compile_model(
     module: torch.fx.GraphModule,
     examples: tuple[torch.Tensor, ...],
     settings: Settings,
-    *,
-    has_state: bool,
 ) -> Compiled:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="executorch_aoti_"))
@@ -41,7 +39,7 @@ def compile_model(
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
         architectures, ptx = stack.enter_context(fatbin.targeting(settings))
-        options = _options(settings, has_state) | {"aot_inductor.output_path": folder}
+        options = _options(settings) | {"aot_inductor.output_path": folder}
         products: Any = torch._inductor.aot_compile(module, examples, options=options)
 
         paths = [Path(each) for each in products if isinstance(each, str)]
@@ -56,7 +54,7 @@ def compile_model(
     return Compiled(library, weights, architectures, ptx)
 
 
-def _options(settings: Settings, has_state: bool) -> dict[str, Any]:
+def _options(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {
         "freezing": True,
         "aot_inductor.link_libtorch": False,
@@ -65,8 +63,8 @@ def _options(settings: Settings, has_state: bool) -> dict[str, Any]:
         "aot_inductor.package_constants_in_so": False,
         "aot_inductor.package_constants_on_disk_format": "pickle_weights",
         "aot_inductor.custom_ops_to_c_shims": operators.shim_declarations(settings.device),
-        # Before torch 2.15 this folds the update of a one-element buffer into a constant.
-        "joint_graph_constant_folding": not has_state,
+        # Freezing does this. Before torch 2.15 it also folds the update of a one-element buffer.
+        "joint_graph_constant_folding": False,
         # The wrapper only launches kernels, and a header costs more to precompile than to read.
         "aot_inductor.compile_wrapper_opt_level": "O0",
         "aot_inductor.precompile_headers": False,

@@ -11,6 +11,7 @@ from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.tensor import scalar_type_enum
 from torch.utils._sympy.value_ranges import bound_sympy
 
+from executorch_aoti._export.aten_graph import AtenModel
 from executorch_aoti._export.inductor import Compiled
 from executorch_aoti._export.settings import Settings
 
@@ -23,7 +24,7 @@ _Item = TypeVar("_Item")
 
 def package(
     compiled: Compiled,
-    examples: tuple[torch.Tensor, ...],
+    model: AtenModel,
     ranges: Mapping[Any, Any],
     state: Mapping[str, str],
     settings: Settings,
@@ -35,8 +36,10 @@ def package(
     # Even a model without weights gets a .ptd, so that there is always the same pair to ship.
     store.add_named_data("aoti_format", _TAG, external_tag=settings.data_name)
 
+    tensors = compiled.weights | model.state
+
     def weight(name: str) -> bytes:
-        tensor = compiled.weights[name]
+        tensor = tensors[name]
         storage = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().cpu())
         data = storage.numpy().tobytes()
         # Equal constants are stored once. Equal caches are not the same cache.
@@ -51,8 +54,8 @@ def package(
         _string(library_key),
         _list(compiled.architectures, lambda each: struct.pack("<I", each)),
         struct.pack("<I", compiled.ptx),
-        _list(compiled.weights, weight),
-        _list(examples, lambda example: _input_rule(example, ranges, symbols)),
+        _list(tensors, weight),
+        _list(model.inputs, lambda example: _input_rule(example, ranges, symbols)),
     )
     return PreprocessResult(
         processed_bytes=b"".join(parts),

@@ -1,0 +1,50 @@
+import functools
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+STOCK_ARCHIVES = Path(__file__).parent / "data" / "stock"
+
+
+@functools.cache
+def has_gpu():
+    tool = shutil.which("nvidia-smi")
+    return bool(tool) and subprocess.run([tool, "-L"], capture_output=True).stdout.startswith(b"GPU")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not has_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU, and none was found"))
+
+
+def verified(folder, device):
+    command = [sys.executable, "-m", "executorch_aoti._verify", "--device", device, "--keep", folder]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return folder
+
+
+@pytest.fixture(scope="session")
+def verified_program(tmp_path_factory):
+    """A host program with its input_0.npy and expected_0.npy."""
+    return verified(tmp_path_factory.mktemp("host-program"), "cpu")
+
+
+@pytest.fixture(scope="session")
+def cuda_program(tmp_path_factory):
+    return verified(tmp_path_factory.mktemp("cuda-program"), "cuda")
+
+
+@pytest.fixture(scope="session")
+def stock_programs(tmp_path_factory):
+    """Programs from ExecuTorch's own CUDA partitioner, for sm_90, in <release>/<name>/."""
+    folder = tmp_path_factory.mktemp("stock")
+    for archive in STOCK_ARCHIVES.glob("*.tar.xz"):
+        with tarfile.open(archive) as opened:
+            opened.extractall(folder, filter="data")
+    return folder
