@@ -12,10 +12,13 @@ from buildkit.errors import Refusal, UsageError
 from buildkit.shipping.binary import Binary, read_binary
 from buildkit.shipping.cursor import Malformed
 from buildkit.shipping.fatbin import DeviceCode, device_code
-from buildkit.shipping.installation import BACKENDS
+from buildkit.shipping.installation import DEVICES
 from buildkit.shipping.payload import Payload, read_payload
-from buildkit.shipping.program import Delegate, Program, read_data, read_program
+from buildkit.shipping.program import MAX_DELEGATES, Delegate, Program, read_data, read_program
+from buildkit.shipping.wording import some
 
+# For a whole program, since many entries can point at the same bytes.
+MAX_PAYLOAD_BYTES = 1 << 26
 MAX_MODEL_BYTES = 1 << 31
 COPY_AGAIN = "Copy or export it again, or update buildkit if it comes from a newer exporter."
 
@@ -82,11 +85,7 @@ def _data_path(path: Path, program: Program) -> Path:
     return next(filter(os.path.exists, candidates), candidates[0])
 
 
-def _read_model(key: str, image: memoryview | None) -> Model:
-    if image is None:
-        raise Malformed(f"lacks its compiled model {key!r}")
-    if len(image) > MAX_MODEL_BYTES:
-        raise Malformed("holds a compiled model past the limit of 2 GiB")
+def _read_model(key: str, image: memoryview) -> Model:
     digest = re.fullmatch(r"([0-9a-f]{64})_so_blob", key)
     if digest and digest[1] != hashlib.sha256(image).hexdigest():
         raise Malformed("is damaged: its compiled model does not match its hash")
@@ -96,17 +95,26 @@ def _read_model(key: str, image: memoryview | None) -> Model:
         raise Malformed(f"holds a compiled model that {error}") from error
 
 
+def _read_models(keys: set[str], stored: Mapping[str, memoryview]) -> dict[str, Model]:
+    if missing := sorted(keys - set(stored)):
+        raise Malformed(f"lacks its compiled model {some(missing)}")
+    if len(keys) > MAX_DELEGATES or sum(len(stored[key]) for key in keys) > MAX_MODEL_BYTES:
+        raise Malformed(f"has compiled models past the limit of {MAX_DELEGATES}, or of 2 GiB")
+    return {key: _read_model(key, stored[key]) for key in keys}
+
+
 def _partitions(program: Program, data: Mapping[str, memoryview]) -> Iterator[Partition]:
-    models: dict[str, Model] = {}
-    for delegate in program.delegates:
-        if device := BACKENDS.get(delegate.backend, ("", None))[1]:
-            payload = read_payload(
-                delegate.payload, _spec(delegate, "method_name") or delegate.method
-            )
-            keys = [variant.library_key for variant in payload.variants]
-            for key in set(keys) - set(models):
-                models[key] = _read_model(key, program.named_data.get(key, data.get(key)))
-            yield Partition(device, payload, tuple(models[key] for key in keys))
+    ours = [each for each in program.delegates if each.backend in DEVICES]
+    if sum(len(each.payload) for each in ours) > MAX_PAYLOAD_BYTES:
+        raise Malformed("has delegate payloads past the limit of 64 MiB")
+    payloads = [
+        read_payload(each.payload, _spec(each, "method_name") or each.method) for each in ours
+    ]
+    keys = {variant.library_key for payload in payloads for variant in payload.variants}
+    models = _read_models(keys, {**data, **program.named_data})
+    for delegate, payload in zip(ours, payloads, strict=True):
+        variants = tuple(models[variant.library_key] for variant in payload.variants)
+        yield Partition(DEVICES[delegate.backend], payload, variants)
 
 
 def read_export(path: Path, data_path: Path | None = None) -> Export:

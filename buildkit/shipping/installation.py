@@ -12,12 +12,13 @@ from buildkit.errors import Refusal
 from buildkit.facts import Python
 
 INSTALL = "python install_executorch.py"
-# By backend id: the library that serves it, and for ours the device whose shims it has.
+# By backend id: the device of each of ours, and the library of each that the runner can load.
+DEVICES = {"AotiHostBackend": "cpu", "AotiCudaBackend": "cuda", "CudaBackend": "cuda"}
 BACKENDS = {
-    "AotiHostBackend": ("aoti_host_backend", "cpu"),
-    "AotiCudaBackend": ("aoti_cuda_backend", "cuda"),
-    "CudaBackend": ("aoti_cuda_backend", "cuda"),
-    "XnnpackBackend": ("executorch_backend_xnnpack", None),
+    "AotiHostBackend": "aoti_host_backend",
+    "AotiCudaBackend": "aoti_cuda_backend",
+    "CudaBackend": "aoti_cuda_backend",
+    "XnnpackBackend": "executorch_backend_xnnpack",
 }
 
 

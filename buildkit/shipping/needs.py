@@ -31,7 +31,7 @@ class Needs:
 
 
 def _loaded_on_demand(export: Export, installation: Installation) -> list[str]:
-    names = [library_file_name(BACKENDS[each][0]) for each in export.backends if each in BACKENDS]
+    names = [library_file_name(BACKENDS[each]) for each in export.backends if each in BACKENDS]
     if any(not name.startswith("et_copy::") for name in export.program.operators):
         names.append(library_file_name("executorch_kernels_optimized"))
     if cuda := installation.info.cuda:

@@ -263,6 +263,12 @@ def test_a_count_past_its_limit(payload):
         read_payload(memoryview(payload), "")
 
 
+@pytest.mark.parametrize("limit", ["MAX_PAYLOAD_BYTES", "MAX_MODEL_BYTES"])
+def test_a_program_past_a_limit(faults, program, monkeypatch, limit):
+    monkeypatch.setattr(f"buildkit.shipping.export.{limit}", 100)
+    assert "past the limit" in faults(program)
+
+
 def mutations(data, regions, count):
     """Seeded changes of a few bytes each, inside the regions where the structure lies."""
     chance = random.Random(0)
