@@ -113,7 +113,7 @@ def check_table(session: nox.Session) -> None:
 def benchmark(session: nox.Session) -> None:
     """Run one benchmark: -- NAME [OPTION...] for benchmarks/NAME.py."""
     name, *options = session.posargs or ["install_times"]
-    session.run(install_product(session), f"benchmarks/{name}.py", *options)
+    session.run(install_product(session), "-m", f"benchmarks.{name}", *options)
 
 
 @product_session
