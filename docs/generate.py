@@ -71,9 +71,10 @@ def compatibility() -> Iterator[str]:
     yield from ("# Compatibility", GENERATED)
     yield (
         f"The platforms are {', '.join(table.PLATFORMS)}. Linux needs glibc "
-        f"{dotted(table.OLDEST_GLIBC)}, and Python must be 64-bit CPython with the GIL. The planner "
-        "reads these tables from `buildkit/compatibility.py`, and `nox -s check_table` compares "
-        "them with the indexes. A row says what is allowed, not what has run."
+        f"{dotted(table.OLDEST_GLIBC)}, and Python must be 64-bit CPython with the GIL. "
+        "The planner reads these tables from `buildkit/compatibility.py`, and "
+        "`nox -s check_table` compares them with the indexes. A row says what is allowed, not "
+        "what has run."
     )
     yield "## executorch"
     yield grid(

@@ -23,7 +23,7 @@ from buildkit.text_files import write_json
 DISTRIBUTION = "executorch-aoti"
 
 
-def _sources(root: Path) -> dict[str, bytes]:
+def sources(root: Path) -> dict[str, bytes]:
     files = [root / "CMakeLists.txt", *(root / "cmake").rglob("*"), *(root / "backends").rglob("*")]
     names = (file.relative_to(root) for file in files if file.is_file())
     kept = (
@@ -66,8 +66,8 @@ def _configuration(
 
 def fingerprint(plan: Plan, machine: Machine, options: Options, packages: Mapping[str, str]) -> str:
     """`packages` are the environment's as they will be after the install."""
-    sources = _sources(locations.source_root())
-    hashes = [(name, hashlib.sha256(data).digest()) for name, data in sources.items()]
+    files = sources(locations.source_root())
+    hashes = [(name, hashlib.sha256(data).digest()) for name, data in files.items()]
     return locations.digest(_configuration(plan, machine, options, packages), hashes)
 
 
@@ -77,10 +77,10 @@ def built_wheel(fingerprint: str) -> Path | None:
 
 def _mirror(root: Path, copy: Path) -> Path:
     """Compilers cannot take every name that a checkout may have. Unchanged files stay untouched."""
-    sources, old = _sources(root), _sources(copy)
-    for name in old.keys() - sources.keys():
+    new, old = sources(root), sources(copy)
+    for name in old.keys() - new.keys():
         (copy / name).unlink()
-    for name, data in sources.items():
+    for name, data in new.items():
         if old.get(name) != data:
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             (copy / name).write_bytes(data)

@@ -4,11 +4,14 @@ import ast
 import json
 import re
 import subprocess
+import sys
+import zipfile
 
 import pytest
 
 from buildkit import bootstrap, cmake_args
 from buildkit.commands.env import assignment
+from buildkit.steps import backend
 from tests.installer.sandbox import ROOT, stand_in_toolkit, tool
 
 LOAD_BY_PATH = f"""
@@ -95,6 +98,13 @@ def test_the_bootstrap_fetches_what_the_package_declares():
         r"\ndependencies = \[(.*?)\n\]", (ROOT / "pyproject.toml").read_text(), re.S
     )
     assert re.findall(r'"([^";]+)[^"]*",', declared[1]) == list(bootstrap.requirements_for((3, 10)))
+
+
+def test_the_toolkits_wheel_carries_every_native_source(tmp_path):
+    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(command, check=True, capture_output=True)  # the sdist, then a wheel from that
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
+    assert backend.sources(tmp_path / "buildkit/sources") == backend.sources(ROOT)
 
 
 def test_a_python_with_no_pip_bootstraps_and_is_left_as_it_was(sandbox):

@@ -26,12 +26,12 @@ def windows(tmp_path):
     """Runs a command on a machine with an RTX 4090, CUDA 13.0 and two MSVC toolsets."""
     studio, cuda = tmp_path / "Visual Studio 18", tmp_path / "CUDA v13.0"
     batch(tmp_path / "bin/vswhere.bat", f"echo {on_windows(studio)}")
-    batch(studio / "VC/Auxiliary/Build/vcvarsall.bat", "set INCLUDE=%*")
+    batch(studio / "VC/Auxiliary/Build/vcvarsall.bat", "set INCLUDE=%3")
     for toolset in ("50", "44"):
         batch(
             studio / f"VC/Tools/MSVC/14.{toolset}.35207/bin/Hostx64/x64/cl.bat",
             f"echo Microsoft C/C++-Compiler 19.{toolset}.35207",
-            f'if "%1"=="/nologo" if not "%INCLUDE%"=="x64 -vcvars_ver=14.{toolset}.35207" exit /b 2',
+            f'if "%1"=="/nologo" if not "%INCLUDE%"=="14.{toolset}.35207" exit /b 2',
         )
     batch(cuda / "bin/nvcc.bat", "echo Cuda compilation tools, release 13.0, V13.0.88")
     batch(cuda / "include/cuda_runtime.h")
