@@ -100,6 +100,25 @@ def _fetch(missing: Sequence[str], folder: Path, sources: argparse.Namespace) ->
                 raise
 
 
+def _borrow_from_pip() -> bool:
+    """Planning needs only `packaging` and `tomli`, and every pip carries both.
+
+    So a machine with no network can still be examined, and its facts taken to one that has.
+    """
+    if not importlib.util.find_spec("pip") and (wheel := bundled_pip()):
+        sys.path.append(str(wheel))
+    pip = importlib.util.find_spec("pip")
+    if pip and pip.origin:
+        sys.path.append(str(Path(pip.origin).with_name("_vendor")))
+    return importlib.util.find_spec("packaging") is not None
+
+
+def _only_looks(argv: Sequence[str]) -> bool:
+    reads_files = any(word.startswith(("--machine", "--lock", "--wheelhouse")) for word in argv)
+    looks = bool({"plan", "doctor"} & {*argv[:1]} or "--dry-run" in argv)
+    return looks and not reads_files
+
+
 def ensure_dependencies(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--wheelhouse", nargs="?")
@@ -118,7 +137,14 @@ def ensure_dependencies(argv: Sequence[str]) -> None:
     partial = locations.cache("tools") / locations.digest(*key, "no-deps")
     folder = partial if sources.no_deps and not whole.is_dir() else whole
     if not folder.is_dir():
-        _fetch(missing, folder, sources)
+        if sources.offline and _only_looks(argv) and _borrow_from_pip():
+            return
+        try:
+            _fetch(missing, folder, sources)
+        except (BuildkitError, OSError):
+            if _only_looks(argv) and _borrow_from_pip():
+                return
+            raise
     sys.path.insert(0, str(folder))
 
 

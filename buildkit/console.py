@@ -43,7 +43,8 @@ def show_error(error: BuildkitError, *, as_json: bool = False) -> None:
     say(f"{styled('error:', 'red', sys.stderr)} {error.message}", sys.stderr)
     if error.details:
         say(textwrap.indent(error.details, "    "), sys.stderr)
-    say(f"{styled('fix:', 'green', sys.stderr)} {error.fix}", sys.stderr)
+    fix = error.fix.replace("\n", "\n     ")
+    say(f"{styled('fix:', 'green', sys.stderr)} {fix}", sys.stderr)
     if as_json:
         details = {"details": error.details} if error.details else {}
         show_json({"error": {"message": error.message, "fix": error.fix, **details}})

@@ -2,7 +2,7 @@ import argparse
 from dataclasses import replace
 
 from buildkit.commands import arguments as flags
-from buildkit.commands.install import carry_out
+from buildkit.commands.installing import carry_out
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

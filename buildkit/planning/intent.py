@@ -10,7 +10,7 @@ from buildkit.options import Options
 from buildkit.planning.notes import Notes
 from buildkit.settings import ARCHITECTURE_SETTINGS, first_set
 
-OR_CPU = "Or pass --cpu to install without CUDA."
+OR_CPU = "\nOr pass --cpu to install without CUDA."
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ def driver_fault(machine: Machine) -> Refusal | None:
         else:
             fix = (
                 "Reboot, or reload the driver: sudo rmmod nvidia_uvm nvidia_drm nvidia_modeset "
-                "nvidia; sudo modprobe nvidia."
+                "nvidia; sudo modprobe nvidia"
             )
-        return Refusal(f"The NVIDIA driver is broken: {driver.detail}", f"{fix} {OR_CPU}")
+        return Refusal(f"The NVIDIA driver is broken: {driver.detail}", f"{fix}{OR_CPU}")
     if driver.state == "unknown" or any(not gpu.architecture for gpu in driver.visible_gpus):
         return Refusal(
             "Cannot tell which GPU this machine has: "
             f"{driver.detail or 'the driver gives no compute capability'}.",
-            f"Repair nvidia-smi, or name the GPU, as in TORCH_CUDA_ARCH_LIST=9.0. {OR_CPU}",
+            f"Repair nvidia-smi, or name the GPU, as in TORCH_CUDA_ARCH_LIST=9.0.{OR_CPU}",
         )
     return None
 

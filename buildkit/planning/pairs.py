@@ -258,7 +258,7 @@ class PairSearch:
         offers, options = self.offers, self.offers.options
         tried = "; ".join(f"{title}: {why}" for title, why in list(passed.items())[:4])
         tried = tried or "none is on offer for this Python and platform"
-        cpu = f" {OR_CPU}" if self.toolkit else ""
+        cpu = OR_CPU if self.toolkit else ""
         if self._keeps_torch:
             if not offers.installed("torch"):
                 message = f"There is no torch to keep in {offers.machine.python.prefix}."

@@ -132,9 +132,9 @@ class ToolchainSearch:
                     refusals.append(refusal)
         if not found and not refusals:
             message = f"CUDA {dotted(version or ())} is not installed, and NVIDIA's wheels lack it."
-            raise Refusal(message, f"Install it: {conda_command(version or (0, 0))}.")
+            raise Refusal(message, f"Install it: {conda_command(version or (0, 0))}")
         if not found:
-            raise refusals[0]
+            raise min(refusals, key=lambda each: not isinstance(each, NoWheels))
 
         def rank(each: Toolchain) -> tuple[Version, bool]:
             own = compatibility.variant_name(release(each.cuda.version if each.cuda else ""))
@@ -149,7 +149,7 @@ class ToolchainSearch:
         except Refusal:
             cuda = None
         if cuda:
-            return f"pass --cuda {cuda.version}, which fetches that toolkit without root"
+            return f"pass --cuda {cuda.version}, which fetches that toolkit without root."
         if not for_the_toolkit:
             return None
         known = release(self.offers.machine.driver.cuda or "")
@@ -259,12 +259,12 @@ class ToolchainSearch:
 
     def _helpful(self, refusal: Refusal) -> Refusal:
         machine, options = self.offers.machine, self.offers.options
-        message, fix = refusal.message, refusal.fix.removesuffix(f" {OR_CPU}")
+        message, fix = refusal.message, refusal.fix.removesuffix(OR_CPU)
         if other := self._alternative(for_the_toolkit=isinstance(refusal, WrongToolkit)):
             named = next(
                 (each.origin for each in machine.toolkits if each.origin in TOOLKIT_SETTINGS), None
             )
-            fix = f"{fix.rstrip('.')}; or {f'unset {named} and ' if named else ''}{other}."
+            fix += f"\nOr {f'unset {named} and ' if named else ''}{other}"
         if not machine.toolkits and not options.cuda:
             message = f"No CUDA toolkit is installed, and none can be fetched: {message}"
-        return type(refusal)(message, f"{fix.rstrip('.')}. {OR_CPU}", details=refusal.details)
+        return type(refusal)(message, fix + OR_CPU, details=refusal.details)

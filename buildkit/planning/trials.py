@@ -25,7 +25,7 @@ def _cuda_fault(trial: Trial, machine: Machine, plan: Plan) -> tuple[str, str]:
             f"CUDA {version}'s headers clash with glibc {glibc}, which declares cospi or rsqrt "
             "itself, so no .cu file compiles. Another compiler would not help.",
             f"Use a newer toolkit (--cuda {newer}), or conda-forge's, which brings older system "
-            f"headers: {conda_command(release(version))}.",
+            f"headers: {conda_command(release(version))}",
         )
     if re.search(
         r"cuda_runtime\.h|host_config\.h.{0,40}No such|Unsupported \.version|cicc", trial.output
@@ -48,7 +48,7 @@ def check_trial(trial: Trial, machine: Machine, plan: Plan) -> None:
     compiler = plan.compiler.path if plan.compiler else "The compiler"
     if trial.name == "cuda":
         message, fix = _cuda_fault(trial, machine, plan)
-        raise Refusal(message, f"{fix} {OR_CPU}", details=details)
+        raise Refusal(message, f"{fix}{OR_CPU}", details=details)
     if trial.name == "libstdc++":
         message = "The environment's libstdc++ is older than the compiler's (GLIBCXX)."
         fix = f"conda install -p {shlex.quote(plan.environment)} -c conda-forge libstdcxx"

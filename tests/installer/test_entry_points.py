@@ -110,10 +110,18 @@ def test_the_toolkits_wheel_carries_every_native_source(tmp_path):
 def test_a_python_with_no_pip_bootstraps_and_is_left_as_it_was(sandbox):
     sandbox.make_env()
     python = sandbox.env / "bin/python"
-    error = sandbox.buildkit("plan", "--offline", python=python, status=1)["error"]
+    error = sandbox.buildkit("install", "--offline", python=python, status=1)["error"]
     assert "buildkit wheelhouse" in error["fix"]
     assert sandbox.buildkit("plan", python=python)["torch"]["version"] == "2.15.0"
     assert sandbox.packages() == {}
+
+
+def test_a_bare_python_with_no_network_can_still_be_examined(sandbox):
+    sandbox.make_env()
+    bare = {"python": sandbox.env / "bin/python"}
+    assert sandbox.install("--dry-run", "--offline", **bare)["torch"]["version"] == "2.15.0"
+    del sandbox.index.projects["/simple/cattrs"]
+    assert sandbox.buildkit("doctor", **bare)["python"]["state"] == "existing"
 
 
 def test_a_python_without_ensurepip_still_gets_its_environment(sandbox):

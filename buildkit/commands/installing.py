@@ -1,0 +1,105 @@
+"""What `install` and `build` share: running the steps, and the closing summary."""
+
+import argparse
+import os
+import shlex
+from pathlib import Path
+
+from buildkit import console, locations
+from buildkit.commands import arguments as flags
+from buildkit.errors import UsageError
+from buildkit.options import Options
+from buildkit.probing.python import probe_python, target_prefix
+from buildkit.steps import workspace
+from buildkit.steps.install import Outcome, install
+from buildkit.steps.progress import Progress, duration
+from buildkit.steps.verify import describe
+
+
+def _activation(prefix: Path) -> list[str]:
+    if str(prefix) in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")):
+        return []
+    shown = prefix.relative_to(Path.cwd()) if prefix.is_relative_to(Path.cwd()) else prefix
+    if (prefix / "conda-meta").is_dir():
+        return [
+            f'conda activate "{prefix}"'
+            if os.name == "nt"
+            else f"conda activate {shlex.quote(str(prefix))}"
+        ]
+    if os.name == "nt":
+        return [f'"{shown / "Scripts/activate"}"']
+    return [f"source {shlex.quote(str(shown / 'bin/activate'))}"]
+
+
+def _next_commands(outcome: Outcome) -> list[str]:
+    activation = _activation(Path(outcome.plan.environment))
+    if outcome.verified is None:
+        return [*activation, "buildkit verify --program DIR   # a program exported on Linux"]
+    examples = (
+        sorted(Path("examples").glob("*.py")) if Path.cwd() == locations.source_root() else []
+    )
+    example = next((each for each in examples if "minilm" in each.name), None)
+    if example and "transformers" in probe_python(Path(outcome.plan.environment)).packages:
+        return [*activation, f"python {example}"]
+    return [*activation, 'python -c "import executorch_aoti; help(executorch_aoti.export)"']
+
+
+def _summarise(outcome: Outcome, options: Options, progress: Progress) -> None:
+    say, cuda = progress.say, outcome.plan.cuda
+    say()
+    if not options.compiles or options.keep_packages:
+        what = "delegate is" if options.compiles else "packages are"
+        rest = (
+            "`buildkit verify` runs a model"
+            if options.compiles
+            else "`buildkit build` compiles the delegate"
+        )
+        say(f"The {what} installed in {outcome.plan.environment}; {rest}.")
+        return
+    if not outcome.changed:
+        say("Nothing has changed since the last install.")
+    if outcome.verified:
+        label = "Verified: " if outcome.changed else "Verified then: "
+        say(f"{describe(dict(outcome.verified))}.", label=label, style="green")
+    else:
+        say(
+            "no model was run, as Windows cannot export one.",
+            label="Not verified: ",
+            style="yellow",
+        )
+    if cuda and outcome.verified and outcome.verified["device"] != "cuda":
+        say(
+            "the CUDA libraries are built and installed, but were not run: there is no GPU to use.",
+            label="Note: ",
+            style="yellow",
+        )
+    say(f"Took {duration(progress.seconds)}. Log: {progress.log}")
+    say("\n  ".join(["\nNext:", *_next_commands(outcome)]))
+
+
+def carry_out(arguments: argparse.Namespace, options: Options) -> int:
+    if options.editable and locations.source_root().name == "sources":
+        raise UsageError(
+            "--editable needs a checkout.", "Run install_executorch.py -e from a clone."
+        )
+    progress = Progress(flags.report_stream(arguments), verbose=arguments.verbose)
+    outcome = install(target_prefix(options.env), options, progress)
+    _summarise(outcome, options, progress)
+    if arguments.json:
+        result = {
+            "changed": outcome.changed,
+            "verified": outcome.verified,
+            "seconds": {step.name: round(step.seconds, 2) for step in progress.steps},
+            "log": str(progress.log),
+        }
+        console.show_json(outcome.plan.to_document() | result)
+    return 0
+
+
+def clean(arguments: argparse.Namespace) -> int:
+    stream = flags.report_stream(arguments)
+    removed = workspace.clean(Progress(stream))
+    console.say(f"Removed buildkit's files from {locations.cache_root()}.", stream)
+    if arguments.json:
+        console.show_json({"format": 1, "removed": list(map(str, removed))})
+    return 0
