@@ -12,7 +12,7 @@ from buildkit.errors import BuildkitError
 from buildkit.facts import Compiler, Listing, Machine, Trial
 from buildkit.options import Options
 from buildkit.plan import Plan
-from buildkit.planning.pairs import NoWheels
+from buildkit.planning.pair_report import NoWheels
 from buildkit.planning.planner import make_plan, variants_worth_asking
 from buildkit.planning.trials import check_trial
 from buildkit.probing.machine import probe_machine

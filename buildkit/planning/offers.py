@@ -31,6 +31,10 @@ class Offers:
     machine: Machine
     options: Options
 
+    @property
+    def only_local(self) -> bool:
+        return self.options.offline and self.options.wheelhouse is not None
+
     def url(self, variant: str) -> str:
         return compatibility.channel_url(self.options.index_base, self.options.channel, variant)
 

@@ -22,7 +22,7 @@ def _torchvision(offers: Offers, torch: Wheel) -> Wheel | None:
     """One built with this very torch: beside any other, it fails to import."""
     same_torch = offers.machine.python.packages.get("torch") == torch.full_version
     found = offers.local("torchvision", "wheelhouse")
-    if not offers.options.offline or not offers.options.wheelhouse:
+    if not offers.only_local:
         found += offers.on_pytorch("torchvision", torch.variant) if torch.local else []
         found += offers.on_default("torchvision")
     if same_torch and (installed := offers.installed("torchvision")):

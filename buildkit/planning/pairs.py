@@ -8,33 +8,19 @@ from packaging.version import Version
 
 from buildkit import compatibility
 from buildkit.compatibility import Release, closest_variants, dotted, release, variant_cuda
-from buildkit.errors import Refusal
-from buildkit.facts import Gpu, Listing
+from buildkit.facts import Gpu
 from buildkit.plan import Wheel
 from buildkit.planning.architectures import describe
-from buildkit.planning.intent import OR_CPU
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers, variants_to_ask
+from buildkit.planning.pair_report import PairReport, title
 
-_WHERE = {
-    "installed": "is installed, and is kept",
-    "lock": "comes from the lock file",
-    "wheelhouse": "comes from the wheelhouse",
-}
 _OLDEST_TORCH = release(compatibility.TORCH[-1].version)
 _OLDEST_EXECUTORCH = release(compatibility.EXECUTORCH[-1].version)
 
 
-class NoWheels(Refusal):
-    """No torch and executorch fit. Only this refusal may change when an index is asked."""
-
-
 def _version(wheel: Wheel) -> Version:
     return Version(str(wheel.version))
-
-
-def _title(torch: Wheel) -> str:
-    return f"torch {torch.version} ({torch.variant})"
 
 
 @dataclass(frozen=True)
@@ -53,11 +39,6 @@ class PairSearch:
     def _variants(self) -> list[str]:
         return variants_to_ask([self.toolkit])[1:] if self.toolkit else ["cpu"]
 
-    @property
-    def _only_local(self) -> bool:
-        options = self.offers.options
-        return options.offline and options.wheelhouse is not None
-
     def _torch_groups(self) -> Iterator[list[Wheel]]:
         """A later group is tried only where no wheel of an earlier one fits."""
         offers, options = self.offers, self.offers.options
@@ -70,7 +51,7 @@ class PairSearch:
         if self._keeps_pair:
             yield offers.installed("torch")
         yield offers.local("torch", "wheelhouse")
-        if self._only_local:
+        if offers.only_local:
             yield offers.installed("torch")
             return
         yield [wheel for variant in self._variants for wheel in offers.on_pytorch("torch", variant)]
@@ -99,7 +80,7 @@ class PairSearch:
             if torch.source == "installed" and self._keeps_pair:
                 groups.append(offers.installed("executorch"))
             groups.append(offers.local("executorch", "wheelhouse"))
-            if self._only_local:
+            if offers.only_local:
                 groups.append(offers.installed("executorch"))
             elif torch.source != "installed" or self._keeps_torch:
                 groups += [offers.on_default("executorch")] if options.channel == "stable" else []
@@ -197,126 +178,10 @@ class PairSearch:
 
         return sorted(dict.fromkeys(group), key=rank, reverse=True)
 
-    @cached_property
-    def _unreachable(self) -> Listing | None:
-        listings = map(self.offers.listing, self._variants)
-        return next((each for each in listings if each and each.state == "unreachable"), None)
-
-    def _explain(
-        self, torch: Wheel, executorch: Wheel, passed: dict[str, str], notes: Notes
-    ) -> None:
-        if torch.source in ("pytorch", "default"):
-            for row in compatibility.TORCH:
-                newer = release(row.version) > release(str(torch.version))
-                if newer and not any(
-                    f"torch {dotted(release(row.version))}." in each for each in passed
-                ):
-                    kind = f"CUDA {self.toolkit[0]}" if self.toolkit else "CPU"
-                    passed[f"torch {row.version}"] = f"no {kind} build of it is on offer here"
-        notes.reasons += [
-            f"Passed over {title}: {why}." for title, why in list(passed.items())[:12]
-        ]
-        for title, wheel in (
-            (_title(torch), torch),
-            (f"executorch {executorch.version}", executorch),
-        ):
-            where = _WHERE.get(wheel.source, f"is the newest that fits, from {wheel.index_url}")
-            notes.reasons.append(f"{title} {where}.")
-        if torch.source == "installed" and not self._keeps_torch:
-            notes.reasons.append("The installed pair fits; --upgrade looks for a newer one.")
-        elif torch.source == "installed" and self.offers.has_vendor_torch():
-            notes.reasons.append("That torch is a vendor's build, which is never replaced.")
-        for old in self.offers.installed("torch"):
-            if old.full_version != torch.full_version:
-                notes.warnings.append(f"The installed torch {old.full_version} will be replaced.")
-        if torch.source == "default":
-            lost = self._unreachable
-            why = (
-                f"cannot be reached ({lost.url}: {lost.detail})" if lost else "has no fitting build"
-            )
-            notes.warnings.append(f"PyTorch's index {why}, so torch comes from the default index.")
-        self._explain_variant(torch, notes)
-
-    def _explain_variant(self, torch: Wheel, notes: Notes) -> None:
-        cuda = variant_cuda(torch.variant)
-        if self.toolkit is None:
-            if cuda and torch.source != "installed":
-                notes.warnings.append(
-                    "No CPU build of torch is on offer; this CUDA build is larger."
-                )
-        elif cuda is None and self.offers.machine.system.os == "windows":
-            notes.reasons.append("The CPU torch will do: Windows runs programs, and exports none.")
-        elif cuda is None:
-            notes.warnings.append("This torch has no CUDA, so it cannot export for a GPU.")
-        elif cuda != self.toolkit:
-            notes.reasons.append(
-                f"No fitting build of torch {torch.version} is for CUDA {dotted(self.toolkit)} "
-                f"itself; {torch.variant} is the closest of the same major version."
-            )
-
-    def _refusal(self, passed: dict[str, str]) -> NoWheels:
-        offers, options = self.offers, self.offers.options
-        tried = "; ".join(f"{title}: {why}" for title, why in list(passed.items())[:4])
-        tried = tried or "none is on offer for this Python and platform"
-        cpu = OR_CPU if self.toolkit else ""
-        if self._keeps_torch:
-            if not offers.installed("torch"):
-                message = f"There is no torch to keep in {offers.machine.python.prefix}."
-                return NoWheels(message, "Run `buildkit install` without --use-pt-pinned-commit.")
-            oldest, newest = dotted(_OLDEST_TORCH), dotted(release(compatibility.TORCH[0].version))
-            return NoWheels(
-                f"The installed torch is to be kept, and cannot be used. {tried}.",
-                f"Install a fitting torch ({oldest} to {newest}) and offer its executorch, or let "
-                f"`buildkit install --env NEW` choose both.{cpu}",
-            )
-        if offers.listing("lock") or self._only_local:
-            what, again = (
-                ("lock file", "Delete it to lock afresh.")
-                if offers.listing("lock")
-                else (
-                    "wheelhouse",
-                    "Make it with `buildkit wheelhouse DIR --machine FILE`, from this machine's "
-                    "`buildkit doctor --json`.",
-                )
-            )
-            return NoWheels(
-                f"The {what} has no torch and executorch that fit: {tried}.", again + cpu
-            )
-        if lost := self._unreachable:
-            default = offers.listing("default")
-            if options.channel != "stable":
-                rest = f"and only it has the {options.channel} channel"
-            elif default and default.state == "unreachable":
-                rest = f"and neither can the default index ({default.url}: {default.detail})"
-            else:
-                rest = f"and the default index has no fitting build ({tried})"
-            return NoWheels(
-                f"PyTorch's index cannot be reached ({lost.url}: {lost.detail}), {rest}.",
-                "Check the network and proxy; or pass --index-base URL for a mirror, or --offline "
-                f"--wheelhouse DIR.{cpu}",
-            )
-        for project in ("torch", "executorch"):
-            listed = [
-                each for variant in self._variants for each in offers.on_pytorch(project, variant)
-            ]
-            for pin in offers.pins(project):
-                if ".dev" in pin and not any(offers.allows(project, each) for each in listed):
-                    return NoWheels(
-                        f"The nightly {project}=={pin} that your constraints pin is not on the "
-                        f"{options.channel} index; nightlies leave it after about 60 days.",
-                        "Pin a newer nightly with --channel nightly, or drop the pin.",
-                    )
-        fix = "Loosen your pip constraints." if "constraints" in tried else "Try another channel."
-        if self.offers.machine.system.jetson:
-            fix = "Install NVIDIA's torch for your JetPack first; it will be kept."
-        return NoWheels(
-            f"No torch and executorch on the {options.channel} channel fit: {tried}.", fix + cpu
-        )
-
     def _unseen_nightly(self, notes: Notes) -> tuple[Wheel, Wheel] | None:
         """With no index asked, the nightly index can be named but not its versions."""
         offers = self.offers
-        settled = self._keeps_torch or self._only_local or offers.listing("lock")
+        settled = self._keeps_torch or offers.only_local or offers.listing("lock")
         listings = map(offers.listing, self._variants)
         seen = any(each and each.state != "unknown" for each in listings)
         if offers.options.channel != "nightly" or settled or seen:
@@ -335,6 +200,7 @@ class PairSearch:
     def choose(self, notes: Notes) -> tuple[Wheel, Wheel]:
         if nightly := self._unseen_nightly(notes):
             return nightly
+        report = PairReport(self.offers, self.toolkit, self._variants, self._keeps_torch)
         passed: dict[str, str] = {}
         for group in self._torch_groups():
             for torch in self._best_first(group):
@@ -342,8 +208,8 @@ class PairSearch:
                     continue
                 outcome = self._torch_objection(torch) or self._partner(torch)
                 if isinstance(outcome, Wheel):
-                    passed.pop(_title(torch), None)
-                    self._explain(torch, outcome, passed, notes)
+                    passed.pop(title(torch), None)
+                    report.choice(torch, outcome, passed, notes)
                     return torch, outcome
-                passed.setdefault(_title(torch), outcome)
-        raise self._refusal(passed)
+                passed.setdefault(title(torch), outcome)
+        raise report.refusal(passed)

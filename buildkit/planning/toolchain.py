@@ -16,7 +16,8 @@ from buildkit.planning.architectures import Architecture, WrongToolkit
 from buildkit.planning.intent import OR_CPU
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
-from buildkit.planning.pairs import NoWheels, PairSearch
+from buildkit.planning.pair_report import NoWheels
+from buildkit.planning.pairs import PairSearch
 from buildkit.settings import TOOLKIT_SETTINGS
 
 SUPPORTED = ", ".join(map(dotted, compatibility.SUPPORTED_CUDA_VERSIONS))

@@ -1,5 +1,6 @@
 """Whole installs, with real pip, uv and CMake, from an index on loopback."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -163,6 +164,18 @@ def test_the_recorded_compiler_reaches_a_new_shell_as_text(sandbox):
         subprocess.check_output(["sh", "-c", f'{printed}\necho "$CXX"'], text=True)
         == f"{compiler}\n"
     )
+
+
+@pytest.mark.skipif(not shutil.which("ccache"), reason="needs ccache")
+def test_ccache_serves_a_rebuild_after_clean(sandbox):
+    sandbox.use("uv")
+    sandbox.make_env()
+    (sandbox.bin / "ccache").symlink_to(tool("ccache"))
+    sandbox.install()
+    sandbox.run("install_executorch.py", "--clean")
+    sandbox.install(env=sandbox.folder / "second")
+    said = sandbox.run("--print-stats", python=tool("ccache")).stdout
+    assert re.search(r"(direct|preprocessed)_cache_hit\s+1", said)
 
 
 def test_clean_removes_only_what_we_made(sandbox):

@@ -1,0 +1,150 @@
+"""Puts the outcome of the search for torch and executorch into words."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from buildkit import compatibility
+from buildkit.compatibility import Release, dotted, release, variant_cuda
+from buildkit.errors import Refusal
+from buildkit.facts import Listing
+from buildkit.plan import Wheel
+from buildkit.planning.intent import OR_CPU
+from buildkit.planning.notes import Notes
+from buildkit.planning.offers import Offers
+
+_WHERE = {
+    "installed": "is installed, and is kept",
+    "lock": "comes from the lock file",
+    "wheelhouse": "comes from the wheelhouse",
+}
+
+
+class NoWheels(Refusal):
+    """No torch and executorch fit. Only this refusal may change when an index is asked."""
+
+
+def title(torch: Wheel) -> str:
+    return f"torch {torch.version} ({torch.variant})"
+
+
+@dataclass(frozen=True)
+class PairReport:
+    offers: Offers
+    toolkit: Release | None
+    variants: list[str]
+    keeps_torch: bool
+
+    @cached_property
+    def _unreachable(self) -> Listing | None:
+        listings = map(self.offers.listing, self.variants)
+        return next((each for each in listings if each and each.state == "unreachable"), None)
+
+    def choice(self, torch: Wheel, executorch: Wheel, passed: dict[str, str], notes: Notes) -> None:
+        if torch.source in ("pytorch", "default"):
+            for row in compatibility.TORCH:
+                newer = release(row.version) > release(str(torch.version))
+                if newer and not any(
+                    f"torch {dotted(release(row.version))}." in each for each in passed
+                ):
+                    kind = f"CUDA {self.toolkit[0]}" if self.toolkit else "CPU"
+                    passed[f"torch {row.version}"] = f"no {kind} build of it is on offer here"
+        notes.reasons += [f"Passed over {name}: {why}." for name, why in list(passed.items())[:12]]
+        for name, wheel in (
+            (title(torch), torch),
+            (f"executorch {executorch.version}", executorch),
+        ):
+            where = _WHERE.get(wheel.source, f"is the newest that fits, from {wheel.index_url}")
+            notes.reasons.append(f"{name} {where}.")
+        if torch.source == "installed" and not self.keeps_torch:
+            notes.reasons.append("The installed pair fits; --upgrade looks for a newer one.")
+        elif torch.source == "installed" and self.offers.has_vendor_torch():
+            notes.reasons.append("That torch is a vendor's build, which is never replaced.")
+        for old in self.offers.installed("torch"):
+            if old.full_version != torch.full_version:
+                notes.warnings.append(f"The installed torch {old.full_version} will be replaced.")
+        if torch.source == "default":
+            lost = self._unreachable
+            why = (
+                f"cannot be reached ({lost.url}: {lost.detail})" if lost else "has no fitting build"
+            )
+            notes.warnings.append(f"PyTorch's index {why}, so torch comes from the default index.")
+        self._explain_variant(torch, notes)
+
+    def _explain_variant(self, torch: Wheel, notes: Notes) -> None:
+        cuda = variant_cuda(torch.variant)
+        if self.toolkit is None:
+            if cuda and torch.source != "installed":
+                notes.warnings.append(
+                    "No CPU build of torch is on offer; this CUDA build is larger."
+                )
+        elif cuda is None and self.offers.machine.system.os == "windows":
+            notes.reasons.append("The CPU torch will do: Windows runs programs, and exports none.")
+        elif cuda is None:
+            notes.warnings.append("This torch has no CUDA, so it cannot export for a GPU.")
+        elif cuda != self.toolkit:
+            notes.reasons.append(
+                f"No fitting build of torch {torch.version} is for CUDA {dotted(self.toolkit)} "
+                f"itself; {torch.variant} is the closest of the same major version."
+            )
+
+    def refusal(self, passed: dict[str, str]) -> NoWheels:
+        offers, options = self.offers, self.offers.options
+        tried = "; ".join(f"{name}: {why}" for name, why in list(passed.items())[:4])
+        tried = tried or "none is on offer for this Python and platform"
+        cpu = OR_CPU if self.toolkit else ""
+        if self.keeps_torch:
+            if not offers.installed("torch"):
+                message = f"There is no torch to keep in {offers.machine.python.prefix}."
+                return NoWheels(message, "Run `buildkit install` without --use-pt-pinned-commit.")
+            oldest, newest = (
+                dotted(release(compatibility.TORCH[-1].version)),
+                dotted(release(compatibility.TORCH[0].version)),
+            )
+            return NoWheels(
+                f"The installed torch is to be kept, and cannot be used. {tried}.",
+                f"Install a fitting torch ({oldest} to {newest}) and offer its executorch, or let "
+                f"`buildkit install --env NEW` choose both.{cpu}",
+            )
+        if offers.listing("lock") or offers.only_local:
+            what, again = (
+                ("lock file", "Delete it to lock afresh.")
+                if offers.listing("lock")
+                else (
+                    "wheelhouse",
+                    "Make it with `buildkit wheelhouse DIR --machine FILE`, from this machine's "
+                    "`buildkit doctor --json`.",
+                )
+            )
+            return NoWheels(
+                f"The {what} has no torch and executorch that fit: {tried}.", again + cpu
+            )
+        if lost := self._unreachable:
+            default = offers.listing("default")
+            if options.channel != "stable":
+                rest = f"and only it has the {options.channel} channel"
+            elif default and default.state == "unreachable":
+                rest = f"and neither can the default index ({default.url}: {default.detail})"
+            else:
+                rest = f"and the default index has no fitting build ({tried})"
+            return NoWheels(
+                f"PyTorch's index cannot be reached ({lost.url}: {lost.detail}), {rest}.",
+                "Check the network and proxy; or pass --index-base URL for a mirror, or --offline "
+                f"--wheelhouse DIR.{cpu}",
+            )
+        for project in ("torch", "executorch"):
+            listed = [
+                each for variant in self.variants for each in offers.on_pytorch(project, variant)
+            ]
+            for pin in offers.pins(project):
+                if ".dev" in pin and not any(offers.allows(project, each) for each in listed):
+                    return NoWheels(
+                        f"The nightly {project}=={pin} that your constraints pin is not on the "
+                        f"{options.channel} index; nightlies leave it after about 60 days.",
+                        "Pin a newer nightly with --channel nightly, or drop the pin.",
+                    )
+        fix = "Loosen your pip constraints." if "constraints" in tried else "Try another channel."
+        if self.offers.machine.system.jetson:
+            fix = "Install NVIDIA's torch for your JetPack first; it will be kept."
+        return NoWheels(
+            f"No torch and executorch on the {options.channel} channel fit: {tried}.", fix + cpu
+        )
