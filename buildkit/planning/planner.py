@@ -1,6 +1,7 @@
 """Puts the choices together."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Literal
 
 from buildkit import cmake_args, compatibility, settings
@@ -20,8 +21,10 @@ _ESSENTIAL_PROBES = ("system", "python", "toolkits", "compilers", "installers")
 
 def variants_worth_asking(machine: Machine, options: Options) -> list[str]:
     """The indexes of PyTorch that a plan for this machine could use."""
-    if options.cpu or not (machine.toolkits or machine.driver.gpus or options.cuda):
-        return ["cpu"]
+    chosen = settings.merged(machine.variables, windows=machine.system.os == "windows")
+    with suppress(Refusal):  # the plan will say so
+        if not intent.decide(machine, options, chosen, Notes()).cuda:
+            return ["cpu"]
     releases: list[Release] = [options.cuda] if options.cuda else []
     releases += [toolkit.release for toolkit in machine.toolkits]
     releases += [row.version for row in compatibility.CUDA if row.wheels][:1]

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
@@ -13,6 +14,7 @@ from buildkit.errors import Refusal
 from buildkit.facts import Compiler, Driver, Gpu
 from buildkit.facts_file import from_document, to_document
 from buildkit.options import Options
+from buildkit.planning.planner import variants_worth_asking
 from tests.installer.machines import (
     ARM,
     LINUX,
@@ -20,11 +22,11 @@ from tests.installer.machines import (
     WINDOWS,
     driver,
     gcc,
+    listing,
     machine,
     msvc,
     plan,
     python,
-    pytorch_unreachable,
     toolkit,
     why,
 )
@@ -75,11 +77,19 @@ def generated(rng):
         compilers=tuple(compilers),
         python=python(f"3.{rng.randint(10, 15)}.1", *installed),
         constraints=(f"torch<2.{rng.randint(12, 16)}",) * rarely(),
-        listings=(PYPI, *pytorch_unreachable()) * rarely(0.25),
+        variables={"CUDAARCHS": "90"} if found.state == "unknown" else {},
     )
     cpu = rarely(0.1)
     cuda = release(rng.choice(TOOLKITS)) if rarely(0.1) and not cpu else None
-    return facts, {"cpu": cpu, "cuda": cuda, "keep_torch": bool(installed[0]) and rarely(0.4)}
+    if not cpu and rarely():
+        facts.variables["CMAKE_ARGS"] = "-DEXECUTORCH_BUILD_CUDA=ON"
+    options = {"cpu": cpu, "cuda": cuda, "keep_torch": bool(installed[0]) and rarely(0.4)}
+    if rarely(0.25):  # a plan that still takes from PyTorch's index has failed to ask it
+        asked = variants_worth_asking(facts, Options(**options))
+        facts = replace(
+            facts, listings=(PYPI, *(listing(each, state="unreachable") for each in asked))
+        )
+    return facts, options
 
 
 def runs(gpu, code):
