@@ -1,6 +1,7 @@
 """Generate text with SmolLM2-135M: prefill and decode as two methods that share a KV cache.
 
-Needs transformers. bfloat16 and int4 are for the GPU.
+Run it as `python -m examples.language_model`. Needs transformers.
+bfloat16 and int4 are for the GPU.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import executorch_aoti
+from examples.int4 import Int4Linear
 
 NAME = "HuggingFaceTB/SmolLM2-135M"
 MAX_LENGTH = 256
@@ -54,29 +56,6 @@ class Decoder(nn.Module):
             past_key_values=Cache(),
         ).last_hidden_state
         return self.model.lm_head(states[:, -1])
-
-
-class Int4Linear(nn.Module):
-    """Weights in groups of 32, rounded to 4 bits and packed for tensor cores."""
-
-    GROUP = 32
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        groups = linear.weight.detach().float().unflatten(1, (-1, self.GROUP))
-        low, high = groups.aminmax(dim=-1, keepdim=True)
-        scale = ((high - low) / 15).clamp(min=1e-6)
-        codes = ((groups - low) / scale).round().to(torch.uint8).flatten(1)
-        pairs = (codes[:, ::2] << 4 | codes[:, 1::2]).cuda()
-        tiles = next(count for count in (8, 4, 2) if linear.in_features % (16 * count) == 0)
-        self.packed = nn.Buffer(torch._convert_weight_to_int4pack(pairs, tiles))
-        factors = torch.cat([scale, low + 8 * scale], -1).transpose(0, 1)
-        self.factors = nn.Buffer(factors.to("cuda", torch.bfloat16).contiguous())
-
-    def forward(self, x: Tensor) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1])
-        out = torch._weight_int4pack_mm(rows, self.packed, self.GROUP, self.factors)
-        return out.reshape(*x.shape[:-1], -1)
 
 
 def load_model(pretrained: bool = True, layers: int = 30) -> Any:

@@ -109,7 +109,8 @@ def generate(program: Path, prompt: str, count: int, image: Tensor | None = None
     if image is None:
         runner.TextLLMRunner(*files).generate(prompt, config, pieces.append)
     else:
-        inputs = [runner.make_image_input(image), runner.make_text_input(prompt)]
+        pixels = runner.Image(image.flatten().tolist(), IMAGE_SIZE, IMAGE_SIZE, 3)
+        inputs = [runner.MultimodalInput(pixels), runner.MultimodalInput(prompt)]
         runner.MultimodalRunner(*files).generate(inputs, config, pieces.append)
     return "".join(pieces)
 

@@ -67,6 +67,8 @@ def to_model(program: ExportedProgram, device: str, state: Set[str]) -> AtenMode
     _drop_signature(module)
     for each in graphs(module):
         _to_aten(each)
+        if each is not module:
+            _inline_scalars(each, device)
     _read_sizes_from_tensors(module)
     inputs = _examples(module)
     buffers = [node for node in module.graph.find_nodes(op="get_attr") if node.target in state]
@@ -102,6 +104,18 @@ def _to_aten(module: GraphModule) -> None:
         else:
             node.target = _VIEWS.get(operator, operator)
     module.recompile()
+
+
+def _inline_scalars(body: GraphModule, device: str) -> None:
+    """ExecuTorch turns a branch's numbers into tensor attributes, which torch cannot trace."""
+    for node in body.graph.find_nodes(op="get_attr"):
+        value = getattr(body, node.target, None)
+        if isinstance(value, torch.Tensor) and value.dim() == 0:
+            delattr(body, node.target)
+            node.op, node.target = "call_function", aten.scalar_tensor.default
+            node.args = (value.item(),)
+            node.kwargs = {"dtype": value.dtype, "device": torch.device(device)}
+    body.recompile()
 
 
 def _read_sizes_from_tensors(module: GraphModule) -> None:
@@ -158,6 +172,8 @@ def _turn_into_input(module: GraphModule, buffer: Node) -> torch.Tensor:
     """Freezing folds any buffer into constants, even one that is written. An input is safe."""
     graph = module.graph
     first_step = next(node for node in graph.nodes if node.op != "placeholder")
+    for node in graph.find_nodes(op="placeholder"):
+        first_step.prepend(node)  # torch leaves the inputs after the weights.
     with graph.inserting_before(first_step):
         replacement = graph.placeholder(f"state_{buffer.name}")
     replacement.meta["val"] = torch.empty_like(buffer.meta["val"])

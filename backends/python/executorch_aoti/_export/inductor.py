@@ -3,13 +3,16 @@
 import contextlib
 import dataclasses
 import json
+import platform
 import re
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._inductor
+from torch._inductor import cpu_vec_isa
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from executorch_aoti import _build
@@ -38,6 +41,7 @@ def compile_model(
         # Attention that no rewrite took is decomposed, and oneDNN's operators live in libtorch.
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
+        stack.enter_context(_without_instruction_set_probes(settings.device))
         architectures, ptx = stack.enter_context(fatbin.targeting(settings))
         options = _options(settings) | {"aot_inductor.output_path": folder}
         products: Any = torch._inductor.aot_compile(module, examples, options=options)
@@ -54,6 +58,19 @@ def compile_model(
     return Compiled(library, weights, architectures, ptx)
 
 
+def _without_instruction_set_probes(device: str) -> contextlib.AbstractContextManager[Any]:
+    """torch tries each vector instruction set with a compile and a new Python, for a minute.
+
+    A GPU model needs none, and on the host the BLAS does the heavy work.
+    """
+    usable: list[cpu_vec_isa.VecISA] = []
+    if device == "cpu" and platform.machine() == "aarch64":
+        usable = [cpu_vec_isa.VecNEON()]
+    elif device == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        usable = [cpu_vec_isa.VecAVX2()]
+    return mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", lambda: usable)
+
+
 def _options(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {
         "freezing": True,
@@ -68,7 +85,6 @@ def _options(settings: Settings) -> dict[str, Any]:
         # The wrapper only launches kernels, and a header costs more to precompile than to read.
         "aot_inductor.compile_wrapper_opt_level": "O0",
         "aot_inductor.precompile_headers": False,
-        # Otherwise torch spends seconds on test compiles for each vector instruction set.
         "cpp.vec_isa_ok": True,
         "cpp.dynamic_threads": True,
         "cpp.weight_prepack": False,

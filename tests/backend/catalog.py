@@ -1,0 +1,230 @@
+"""The programs that the tests export. Each has a fixture of the same name.
+
+An entry builds the same seeded model every time, so a test gets eager's answers without the
+export's process. Run this module to export one: NAME DEVICE FOLDER.
+"""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.export import Dim
+
+import executorch_aoti
+
+ENTRIES = {}
+
+
+@dataclasses.dataclass
+class Entry:
+    model: object
+    arguments: dict | None = None  # For executorch_aoti.export; without them, for XNNPACK too.
+
+
+def entry(function):
+    ENTRIES[function.__name__] = function
+    return function
+
+
+def build(name, device):
+    torch.manual_seed(0)
+    return ENTRIES[name](device)
+
+
+def of_cases(model, **options):
+    examples = model.examples()
+    return Entry(model.eval(), {"model": model, "inputs": examples, **options})
+
+
+@entry
+def operators(device):
+    from tests.backend import operator_models as m
+
+    return of_cases(m.Together(m.Convolutions(), m.Products(), m.Fallbacks(), m.Attention()))
+
+
+@entry
+def half_operators(device):
+    from tests.backend import operator_models as m
+
+    parts = [kind(torch.bfloat16) for kind in (m.Convolutions, m.Products, m.Attention)]
+    if device == "cuda":
+        parts += [m.Int4().cpu()]
+    return of_cases(m.Together(*parts))
+
+
+@entry
+def tuned_products(device):
+    from tests.backend import operator_models as m
+
+    return of_cases(m.Attention(torch.float16), autotune=True, architectures=[100])
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(16, 16)
+        self.calls = nn.Buffer(torch.zeros(1))
+        self.rows = nn.Buffer(torch.ones(4, 16))
+
+    def forward(self, x, y):
+        before = self.rows[1].clone()
+        out = self.linear(x) + y
+        self.calls.add_(1)
+        self.rows[1] += out[0]
+        return out, self.calls * 1, before
+
+
+class Peek(nn.Module):
+    """Only reads the counter's state, and under another name. Some outputs are its input."""
+
+    def __init__(self, counter):
+        super().__init__()
+        self.inner = counter
+
+    def forward(self, x):
+        y = self.inner.rows.sum(0) + self.inner.linear(x)
+        return y, y, x, x[1:].T
+
+
+class Branch(nn.Module):
+    """The host decides what runs, so no graph may be captured."""
+
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * 2, (x,))
+
+
+class Noise(nn.Module):
+    def forward(self, x):
+        return x + torch.rand_like(x)
+
+
+class Outer(nn.Module):
+    """Its scratch memory grows with the square of its input."""
+
+    def forward(self, x):
+        return (x[:, None] @ x[None]).amax(0)
+
+
+@entry
+def stateful(device):
+    counter, batch = Counter().eval(), Dim("batch", max=300)
+    methods = {
+        "forward": (counter, (torch.randn(3, 16), torch.randn(3, 16))),
+        "peek": (Peek(counter), (torch.randn(16, 16),)),
+    }
+    return Entry(methods, {"model": methods, "dynamic_shapes": {"forward": ({0: batch}, {0: batch})}})
+
+
+@entry
+def awkward(device):
+    x = (torch.randn(512),)
+    methods = {"branch": (Branch(), x), "noise": (Noise(), x), "outer": (Outer(), x)}
+    shapes = {"outer": ({0: Dim("size", max=2**24)},)}
+    return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
+
+
+class Mixed(nn.Module):
+    """XNNPACK takes the linear layers, which leaves several partitions for ours."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        x = self.first(torch.erf(x) * torch.tensor([0.5] * 8, dtype=torch.float64).float())
+        x = self.second(x.cumsum(1) + torch.arange(8) // 3)
+        return torch.atan(x).reshape(x.shape[0] * 2, 4), x.argmax(1) + torch.tensor(2**40 + 1)
+
+
+@entry
+def mixed(device):
+    return Entry(Mixed().eval())
+
+
+def export_after_xnnpack(model, device, folder):
+    from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
+    from executorch.backends.xnnpack.partition.config import LinearConfig
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    ours = executorch_aoti.CudaPartitioner if device == "cuda" else executorch_aoti.HostPartitioner
+    theirs = XnnpackPartitioner([LinearConfig], ConfigPrecisionType.FP32)
+    shapes = ({0: Dim("batch", max=16)},)
+    exported = torch.export.export(model, (torch.randn(4, 8),), dynamic_shapes=shapes)
+    program = to_edge_transform_and_lower(
+        exported, partitioner=[theirs, ours(data_name="weights")]
+    ).to_executorch()
+    program.save(str(folder / "model.pte"))
+    program.write_tensor_data_to_file(str(folder))
+
+
+# Machines with a GPU may have no network, so the real models have seeded weights there.
+
+
+@entry
+def resnet18(device):
+    from examples import resnet18
+
+    model = resnet18.load_model(pretrained=device == "cpu")
+    return Entry(model, {"model": model, "inputs": (torch.randn(1, 3, 224, 224),)})
+
+
+@entry
+def minilm(device):
+    from examples import minilm
+
+    model = minilm.Embedder(minilm.load_encoder(pretrained=device == "cpu"))
+    inputs = (torch.randint(1000, (2, 12)), torch.ones(2, 12, dtype=torch.long))
+    return Entry(model, {"model": model, "inputs": inputs, "dynamic_shapes": minilm.dynamic_shapes()})
+
+
+def language_model_in(precision, device):
+    from examples import language_model as example
+
+    model = example.load_model(pretrained=device == "cpu", layers=4)
+    decoder = example.with_precision(example.Decoder(model), precision)
+    return Entry(decoder, example.export_arguments(decoder))
+
+
+@entry
+def language_model(device):
+    return language_model_in("float32", device)
+
+
+@entry
+def language_model_bfloat16(device):
+    return language_model_in("bfloat16", device)
+
+
+@entry
+def language_model_int4(device):
+    return language_model_in("int4", device)
+
+
+@entry
+def whisper(device):
+    from examples import whisper
+
+    model = whisper.load_model(pretrained=device == "cpu")
+    return Entry(model, {"model": whisper.methods(model)})
+
+
+@entry
+def llm_runners(device):
+    from examples import llm_runners
+
+    model = llm_runners.TinyModel().eval()
+    return Entry(model, llm_runners.export_arguments(model))
+
+
+if __name__ == "__main__":
+    name, device, folder = sys.argv[1:]
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    chosen = build(name, device)
+    if chosen.arguments:
+        executorch_aoti.export(**chosen.arguments, folder=folder, device=device)
+    else:
+        export_after_xnnpack(chosen.model, device, Path(folder))

@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+from tests.backend.checks import CALLS, error
+
+
+def wrong_cases(program, tolerance):
+    module = program.load()
+    model = program.model.to(program.device)
+    wrong = {}
+    for _ in range(CALLS):
+        inputs = model.examples()
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
+            expected = model.cases(*(each.to(program.device) for each in inputs))
+        for (name, wanted), got in zip(expected.items(), module(*inputs), strict=True):
+            assert got.dtype == wanted.dtype, name
+            if error(got, wanted) > (tolerance if wanted.is_floating_point() else 0):
+                wrong[name] = error(got, wanted)
+    return wrong
+
+
+def test_every_case_matches_eager_in_float32(device, operators):
+    assert wrong_cases(operators, 1e-5) == {}
+
+
+def test_every_case_matches_eager_in_bfloat16(device, half_operators):
+    assert wrong_cases(half_operators, 1.5e-2) == {}
+
+
+@pytest.mark.gpu
+def test_autotuning_and_another_architecture_in_float16(tuned_products):
+    assert wrong_cases(tuned_products, 3e-3) == {}
+
+
+def test_random_numbers_are_new_on_every_call(device, awkward):
+    noise = awkward.load().method("noise")
+    draws = torch.stack([noise(torch.zeros(512))[0] for _ in range(8)])
+    assert len(draws.unique(dim=0)) == 8
+    assert draws.min() >= 0 and draws.max() < 1
+    assert abs(draws.mean() - 0.5) < 0.05
+
+
+def test_a_branch_is_taken_anew_on_every_call(device, awkward):
+    branch = awkward.load().method("branch")
+    for sign in (1, 1, 1, -1, 1, -1):
+        x = sign * torch.rand(512)
+        assert error(branch(x)[0], x.sin() if sign > 0 else x * 2) < 1e-6
