@@ -1,7 +1,10 @@
 """Proves an install by running a model from the installed copy."""
 
 import json
-from contextlib import suppress
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +13,25 @@ from buildkit.steps.failures import explain, known_cause, lines_that_matter
 from buildkit.steps.progress import Progress
 
 
+@contextmanager
+def _plainly_named(folder: str) -> Iterator[dict[str, str]]:
+    """torch's compile step cannot take a temporary folder with a space in its path."""
+    if sys.platform != "linux" or " " not in folder:
+        yield {}
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield {"TMPDIR": f"/proc/{os.getpid()}/fd/{descriptor}"}  # a name that needs no link
+    finally:
+        os.close(descriptor)
+
+
 def verify(python: str, device: str, program: Path | None, progress: Progress) -> dict[str, Any]:
     """What `executorch_aoti._verify` found. Isolated, so no folder can shadow a package."""
     command: list[str | Path] = [python, "-I", "-m", "executorch_aoti._verify", "--device", device]
-    status, output = progress.attempt([*command, *(["--program", str(program)] if program else [])])
+    command += ["--program", program] if program else []
+    with _plainly_named(progress.variables["TMPDIR"]) as env:
+        status, output = progress.attempt(command, env)
     result: dict[str, Any] = {}
     for line in output.splitlines():
         if line.startswith('{"ok"'):
@@ -23,12 +41,12 @@ def verify(python: str, device: str, program: Path | None, progress: Progress) -
         return result
     if "message" not in result:
         raise explain("verify the install", status, output)
-    others = "\n".join(line for line in output.splitlines() if not line.startswith('{"ok"'))
-    if known := known_cause(f"{output}\n{result['message']}"):
-        result["fix"] = known[1]
-    message = f"Verify failed: {result['message']}"
+    known = known_cause(f"{output}\n{result['message']}")
+    fix = known[1] if known else result.get("fix", "Run `buildkit doctor`.")
+    headline, _, rest = result["message"].strip().partition("\n")
+    others = [line for line in output.splitlines() if not line.startswith('{"ok"')]
     raise StepError(
-        message, result.get("fix", "Run `buildkit doctor`."), details=lines_that_matter(others)
+        f"Verify failed: {headline}", fix, details=lines_that_matter(rest or "\n".join(others))
     )
 
 

@@ -141,4 +141,4 @@ def test_a_toolkit_from_wheels_builds_with_nothing_of_the_systems(run, tmp_path,
 
     exports = run(sys.executable, "-m", "buildkit", "env", "--env", "env", PYTHONPATH=ROOT)
     in_new_shell = run("sh", "-c", f'{exports}\ncommand -v nvcc; echo "$CUDA_HOME"')
-    assert in_new_shell.split() == [f"{root}/bin/nvcc", str(root)]
+    assert in_new_shell.splitlines() == [f"{root}/bin/nvcc", str(root)]
