@@ -119,7 +119,7 @@ def check_disks(machine: Machine, plan: Plan | None) -> None:
         needed = sum(_mib_needed(machine, plan)[role] for role in disk.holds) if plan else 0
         if disk.free_mib < needed:
             raise Refusal(
-                f"The {what} need about {needed} MiB on the disk of {disk.path}, "
+                f"The {what} would take about {needed} MiB on the disk of {disk.path}, "
                 f"which has {disk.free_mib} MiB free.",
                 f"Free some space, or {elsewhere}",
             )

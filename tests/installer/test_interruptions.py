@@ -146,14 +146,14 @@ def test_a_full_disk(sandbox, working):
 
 @pytest.mark.slow
 def test_a_disk_that_really_fills_while_the_packages_change(sandbox, working):
-    """The environment lies on a small file system, which then grows."""
+    """It runs out of inodes, which the check for free space does not foresee; then it grows."""
     script = """
-        mount -t tmpfs -o size=16m none small && cp -a env/. small || exit 77
+        mount -t tmpfs -o size=4g,nr_inodes=20000 none small && cp -a env/. small || exit 77
         mount --bind small env
         cd checkout
-        mount -o remount,size=$(($(du -sk ../small | cut -f1) + 800))k ../small
+        mount -o remount,nr_inodes=$(($(du -s --inodes ../small | cut -f1) + 200)) ../small
         "$@" && exit 78
-        mount -o remount,size=64m ../small && "$@" && cp -a ../small ../after
+        mount -o remount,nr_inodes=20000 ../small && "$@" && cp -a ../small ../after
     """
     (sandbox.folder / "small").mkdir()
     sandbox.index.add("whl/cpu", framework("torch", "2.15.0+cpu", "helper", parts=PARTS * 2))
