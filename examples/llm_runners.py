@@ -25,7 +25,8 @@ class TextDecoder(nn.Module):
         super().__init__()
         self.place = nn.Embedding(MAX_LENGTH, WIDTH)
         self.project = nn.Linear(WIDTH, 3 * WIDTH)
-        self.head = nn.Linear(WIDTH, len(WORDS))  # It never picks END.
+        self.head = nn.Linear(WIDTH, END + 1)
+        self.head.bias.data[END] = -100  # So that the noise goes on.
         self.keys = nn.Buffer(torch.zeros(1, 1, MAX_LENGTH, WIDTH))
         self.values = nn.Buffer(torch.zeros(1, 1, MAX_LENGTH, WIDTH))
 

@@ -20,6 +20,7 @@ class Executable {
 
   const Device& device() const { return *device_; }
   size_t input_count() const { return model_->input_count(); }
+  const InputRule& input_rule(size_t index) const { return input_rules_[index]; }
   size_t output_count() const { return model_->output_count(); }
 
  private:

@@ -15,30 +15,6 @@ std::string describe(const DimensionRule& rule) {
   return concat("from ", rule.min, " to ", rule.max);
 }
 
-void apply_message(const std::string& message, std::vector<InputRule>& rules) {
-  unsigned input = 0;
-  unsigned dimension = 0;
-  long long size = 0;
-  const auto says = [&](const std::string& what) -> DimensionRule* {
-    const std::string format = "input_handles[%4u]: " + what + " %18lld";
-    if (std::sscanf(message.c_str(), format.c_str(), &input, &dimension, &size) != 3 ||
-        input >= rules.size()) {
-      return nullptr;
-    }
-    auto& dimensions = rules[input].dimensions;
-    dimensions.resize(std::max<size_t>(dimensions.size(), dimension + 1));
-    return &dimensions[dimension];
-  };
-  if (auto* fixed = says("unmatched dim value at %2u, expected:")) {
-    fixed->min = fixed->max = size;
-  } else if (auto* low = says("dim value is too small at %2u, expected it to be >=")) {
-    // torch traces a dynamic size as if it were at least 2, and accepts 1 when it runs.
-    low->min = size > 2 ? size : std::min(size, 1LL);
-  } else if (auto* high = says("dim value is too large at %2u, expected to be <=")) {
-    high->max = size;
-  }
-}
-
 }  // namespace
 
 void InputChecker::check(size_t index, const InputRule& rule, const Tensor& tensor) {
@@ -71,12 +47,19 @@ void InputChecker::check(size_t index, const InputRule& rule, const Tensor& tens
 
 std::vector<InputRule> recover_input_rules(std::string_view library, size_t input_count) {
   constexpr std::string_view kStart = "input_handles[";
-  constexpr size_t kLongestMessage = 128;
+  constexpr size_t kLongestMessage = 64;
   const std::boyer_moore_horspool_searcher searcher(kStart.begin(), kStart.end());
   std::vector<InputRule> rules(input_count);
   for (auto at = library.begin(); (at = std::search(at, library.end(), searcher)) != library.end();
        ++at) {
-    apply_message(std::string(library.substr(at - library.begin(), kLongestMessage)), rules);
+    const std::string message(library.substr(at - library.begin(), kLongestMessage));
+    unsigned input = 0;
+    unsigned dimension = 0;
+    if (std::sscanf(message.c_str(), "input_handles[%4u]: unmatched dim value at %2u", &input,
+                    &dimension) == 2 &&
+        input < input_count) {
+      rules[input].fixed_dimensions.push_back(dimension);
+    }
   }
   return rules;
 }

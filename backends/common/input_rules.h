@@ -18,6 +18,7 @@ struct DimensionRule {
 struct InputRule {
   std::optional<DType> dtype;  // If known, `dimensions` is complete.
   std::vector<DimensionRule> dimensions;
+  std::vector<size_t> fixed_dimensions;  // Must be at the upper bound that the program records.
 };
 
 class InputChecker {
@@ -35,7 +36,7 @@ class InputChecker {
 };
 
 // Stock payloads hold no rules, and ExecuTorch knows only upper bounds. But the model has its own
-// checks, switched off, and their messages state each fixed size and each bound.
+// checks, switched off, and their messages say which dimensions are fixed.
 std::vector<InputRule> recover_input_rules(std::string_view library, size_t input_count);
 
 }  // namespace executorch_aoti

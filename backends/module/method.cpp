@@ -52,6 +52,12 @@ Method::Method(const et::Program& program, const MethodOutline& outline,
     parameters_.push_back(describe_input(*meta, i, outline.input_is_static[i]));
   }
   shortcut_ = find_shortcut();
+  for (size_t i = 0; shortcut_ && i < shortcut_->input_for_argument.size(); ++i) {
+    auto& dimensions = parameters_[shortcut_->input_for_argument[i]].rule.dimensions;
+    for (size_t d : executables()[0]->input_rule(i).fixed_dimensions) {
+      if (d < dimensions.size()) dimensions[d].min = dimensions[d].max;
+    }
+  }
 }
 
 void Method::load() {

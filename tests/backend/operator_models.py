@@ -63,6 +63,7 @@ class Products(Cases):
 
     def cases(self, a, b):
         whole = (a * 4).long()
+        is_eager = not torch.compiler.is_exporting()  # Eager has no integer product on a GPU.
         a, b = a.to(self.dtype), b.to(self.dtype)
         return {
             "linear": self.linear(a),
@@ -75,7 +76,7 @@ class Products(Cases):
             "broadcast": a[:1] @ b,
             "baddbmm": torch.baddbmm(b[:, :1], a, b, beta=2, alpha=0.25),
             "float64": a[0].double() @ b[0].double(),
-            "integers": whole[0] @ whole[1].T,
+            "integers": whole[0].cpu() @ whole[1].T.cpu() if is_eager else whole[0] @ whole[1].T,
         }
 
 
@@ -114,7 +115,7 @@ class Attention(Cases):
     def cases(self, x, noise):
         x, attend = x.to(self.dtype), F.scaled_dot_product_attention
         q, k, v = x[..., :64], x[..., 64:128], x[..., 128:192]
-        visible = noise > 0.3
+        visible, steps = noise > 0.3, torch.arange(150, device=x.device)
         shared = [t[:, :2, None].expand(2, 2, 2, 150, 64).reshape(2, 4, 150, 64) for t in (k, v)]
         long = x.reshape(1, 4, 1200, 64)
         return {
@@ -122,6 +123,8 @@ class Attention(Cases):
             "causal": attend(q, k, v, is_causal=True),
             "bool_mask": attend(q, k, v, visible),
             "added_mask": attend(q, k, v, noise.to(self.dtype), scale=0.2),
+            "constant_causal": attend(q, k, v, steps[:, None] >= steps),
+            "constant_window": attend(q, k, v, (steps[:, None] - steps).abs() < 9),
             "hidden_rows": attend(q, k, v, visible & (noise[..., :1] > 0.5)),
             "fewer_queries": attend(q[:, :, :70], k, v, visible[:, :, :70]),
             "grouped": attend(q, k[:, :2], v[:, :2], enable_gqa=True),

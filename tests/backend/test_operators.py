@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tests.backend.checks import CALLS, error
 
@@ -10,7 +11,7 @@ def wrong_cases(program, tolerance):
     wrong = {}
     for _ in range(CALLS):
         inputs = model.examples()
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=False):
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=False), sdpa_kernel(SDPBackend.MATH):
             expected = model.cases(*(each.to(program.device) for each in inputs))
         for (name, wanted), got in zip(expected.items(), module(*inputs), strict=True):
             assert got.dtype == wanted.dtype, name

@@ -52,13 +52,25 @@ struct Problem {
     return mask + batch * mask_steps[0] + head * mask_steps[1] + row * mask_steps[2];
   }
 
+  __device__ bool is_hidden(int row, int column) const {
+    return column >= keys || (causal && column > row);
+  }
+
+  template <bool kIsBool>
+  __device__ float mask_at(const char* mask_row, int column) const {
+    const char* entry = mask_row + min(column, keys - 1) * mask_steps[3];
+    if constexpr (kIsBool) {
+      return __ldg(entry) ? 0.0f : AOTI_NO_SCORE;
+    } else {
+      return float(__ldg(reinterpret_cast<const T*>(entry)));
+    }
+  }
+
   // What is added to one score.
   __device__ float bias(const char* mask_row, int row, int column) const {
-    if (column >= keys || (causal && column > row)) return AOTI_NO_SCORE;
+    if (is_hidden(row, column)) return AOTI_NO_SCORE;
     if (!mask) return 0;
-    const char* entry = mask_row + column * mask_steps[3];
-    if (mask_is_bool) return __ldg(entry) ? 0.0f : AOTI_NO_SCORE;
-    return float(__ldg(reinterpret_cast<const T*>(entry)));
+    return mask_is_bool ? mask_at<true>(mask_row, column) : mask_at<false>(mask_row, column);
   }
 
   Rows<T> query, key, value, out;
@@ -132,13 +144,26 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
   for (int start = 0, stage = 0; start < keys; start += kKeys, stage ^= 1) {
     // The mask is read first, so that its latency overlaps the tile's.
     float biases[kKeys / 8][4] = {};
-    if (p.mask || p.causal || start + kKeys > keys) {
+    const auto for_each_bias = [&](auto update) {
 #pragma unroll
       for (int i = 0; i < kKeys / 2; ++i) {
-        const int half = i % 4 / 2;
-        biases[i / 4][i % 4] =
-            p.bias(mask_rows[half], rows[half], start + i / 4 * 8 + pair + i % 2);
+        update(biases[i / 4][i % 4], i % 4 / 2, start + i / 4 * 8 + pair + i % 2);
       }
+    };
+    // No branch stands between these loads, so they are all in flight at once.
+    if (p.mask && p.mask_is_bool) {
+      for_each_bias([&](float& bias, int half, int column) {
+        bias = p.template mask_at<true>(mask_rows[half], column);
+      });
+    } else if (p.mask) {
+      for_each_bias([&](float& bias, int half, int column) {
+        bias = p.template mask_at<false>(mask_rows[half], column);
+      });
+    }
+    if (start + kKeys > p.keys || (p.causal && start + kKeys > first_row)) {
+      for_each_bias([&](float& bias, int half, int column) {
+        bias = p.is_hidden(rows[half], column) ? AOTI_NO_SCORE : bias;
+      });
     }
     __pipeline_wait_prior(0);
     __syncthreads();

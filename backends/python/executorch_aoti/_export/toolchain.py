@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
@@ -36,6 +38,13 @@ def applied(device: str) -> Iterator[None]:
         compiler = os.environ.get("CXX") or "g++"
         if not shutil.which(compiler):
             raise Error(f"export compiles C++, and {compiler} was not found. Install it, or set CXX")
+        cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")
+        for variable, folder in (("TMPDIR", tempfile.gettempdir()), ("TORCHINDUCTOR_CACHE_DIR", cache)):
+            if re.search(r"[\s'\"\\]", folder):
+                raise Error(
+                    f"torch cannot compile in {folder}, whose path has a space or a quote. "
+                    f"Set {variable} to a folder without one"
+                )
         # torch read these variables when it was imported.
         stack.enter_context(config.patch({"cpp.cxx": (None, compiler)}))
         home = os.environ.get("CUDA_HOME") or cpp_extension.CUDA_HOME

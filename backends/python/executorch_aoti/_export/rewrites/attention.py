@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from executorch_aoti._export.operators import attention
-from executorch_aoti._export.rewrites.nodes import named_arguments, redirect
+from executorch_aoti._export.rewrites.nodes import constant_value, named_arguments, redirect
 
 aten = torch.ops.aten
 
@@ -27,14 +27,15 @@ def rewrite(node: Node) -> None:
     if not _fits(query, *(source.meta["val"] for source in sources)):
         sources = [given["key"], given["value"]]
     scale = query.shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
+    mask, causal = _without_trivial_mask(given["attn_mask"], given["is_causal"], query, key)
     redirect(
         node,
         attend,
         query=given["query"],
         key=sources[0],
         value=sources[1],
-        mask=given["attn_mask"],
-        causal=given["is_causal"],
+        mask=mask,
+        causal=causal,
         scale=float(scale),
     )
 
@@ -57,6 +58,21 @@ def _fits(query: Tensor, key: Tensor, value: Tensor) -> bool:
         return True
     few_rows = statically_known_true(rows <= _MAX_ROWS_WITHOUT_TENSOR_CORES)
     return few_rows and width <= _MAX_WIDTH and (is_half or query.dtype == torch.float32)
+
+
+def _without_trivial_mask(
+    mask: Node | None, causal: bool, query: Tensor, key: Tensor
+) -> tuple[Node | None, bool]:
+    """When traced, transformers builds a mask even where it hides nothing, or only the future."""
+    value = None if mask is None else constant_value(mask)
+    if value is None or value.dtype != torch.bool:
+        return mask, causal
+    if value.all():
+        return None, causal
+    is_whole = statically_known_true(sym_eq(tuple(value.shape[-2:]), (query.shape[2], key.shape[2])))
+    if is_whole and torch.equal(value, torch.ones_like(value).tril()):
+        return None, True
+    return mask, causal
 
 
 def _before_repeating(node: Node) -> Node:

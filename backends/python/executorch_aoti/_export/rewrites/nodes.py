@@ -1,7 +1,9 @@
+import operator
 from collections.abc import Callable
 from typing import Any
 
-from torch.fx import Node
+import torch
+from torch.fx import Node, map_arg
 
 
 def named_arguments(node: Node) -> dict[str, Any]:
@@ -9,6 +11,26 @@ def named_arguments(node: Node) -> dict[str, Any]:
     schema = node.target._schema.arguments  # type: ignore[union-attr]
     given = dict(zip((argument.name for argument in schema), node.args)) | dict(node.kwargs)
     return {argument.name: given.get(argument.name, argument.default_value) for argument in schema}
+
+
+def constant_value(node: Node) -> Any:
+    """The node's value if it follows from constants alone, else None."""
+    values: dict[Node, Any] = {}
+    needed, frontier = {node}, [node]
+    while frontier:
+        current = frontier.pop()
+        is_random = torch.Tag.nondeterministic_seeded in getattr(current.target, "tags", ())
+        if current.op == "placeholder" or is_random:
+            return None
+        frontier += [source for source in current.all_input_nodes if source not in needed]
+        needed.update(current.all_input_nodes)
+    for step in sorted(needed):
+        if step.op == "get_attr":
+            values[step] = operator.attrgetter(str(step.target))(node.graph.owning_module)
+        else:
+            arguments, named = map_arg((step.args, step.kwargs), values.__getitem__)
+            values[step] = step.target(*arguments, **named)  # type: ignore[operator]
+    return values[node]
 
 
 def sole_user(node: Node, *operators: object) -> Node | None:

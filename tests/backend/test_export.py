@@ -1,0 +1,73 @@
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import executorch_aoti
+from executorch_aoti import Error, InputError, _build
+
+MODEL, X = torch.nn.Linear(4, 4), torch.ones(4)
+
+# What the code generator can also emit, and why no program of ours or of the stock exporter has it.
+NOT_NEEDED = re.compile(
+    r"mps_|xpu|sycl"  # Other devices.
+    r"|proxy_executor|call_dispatcher|ivalue|c10_value"  # Calls into libtorch, refused at export.
+    r"|check_inf_and_nan"  # A debugging option.
+    r"|_mm_plus_mm_out|^aoti_torch_addmm_out"  # Named only in comments and for libtorch.
+    r"|complex(64|128)$|_$|^aoti_torch_dtype$"  # Complex scalars; the stems of generated names.
+)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((MODEL, X, "out"), {}, r"must be a tuple, as in \(x,\)"),
+        ((torch.sin, (X,), "out"), {}, "not a torch.nn.Module"),
+        ((MODEL, (X,)), {}, "needs a folder"),
+        (({}, "out"), {}, "no method"),
+        (({"a": MODEL}, "out"), {}, "must be a pair"),
+        (({"a": (MODEL, (X,))}, "out"), {"dynamic_shapes": {"b": None}}, "by method name: a"),
+        ((MODEL, (X,), "out"), {"device": "mps"}, "device must be"),
+        ((MODEL, (X,), "out"), {"architectures": ["hopper"]}, "no GPU architecture"),
+    ],
+)
+def test_wrong_arguments(arguments, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        executorch_aoti.export(*arguments, **options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_cuda_export_without_a_gpu(tmp_path):
+    with pytest.raises(Error, match='needs a GPU.*device="cpu"'):
+        executorch_aoti.export(MODEL, (X,), tmp_path)
+
+
+def test_operators_without_a_shim_fail_by_name_and_keep_the_old_files(tmp_path):
+    class Unsupported(torch.nn.Module):
+        def forward(self, x):
+            return x.kthvalue(2).values, torch.linalg.eigvalsh(x)
+
+    (tmp_path / "model.pte").write_text("earlier")
+    with pytest.raises(Error, match=r"does not have: .*eigh.*kthvalue"):
+        executorch_aoti.export(Unsupported(), (torch.eye(4),), tmp_path, device="cpu")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_the_shims_cover_the_installed_torchs_headers_and_code_generator():
+    root = Path(torch.__file__).parent
+    generators = ("cpp_wrapper_cpu.py", "cpp_wrapper_gpu.py", "cuda/device_op_overrides.py")
+    sources = [
+        *root.glob("include/torch/csrc/inductor/aoti_runtime/*.h"),
+        *root.glob("_inductor/codegen/aoti_runtime/*.cpp"),
+        *(root / "_inductor/codegen" / name for name in generators),
+    ]
+    named = {name for path in sources for name in re.findall(r"aoti_torch_\w+", path.read_text())}
+    backends = Path(__file__).parents[2] / "backends"
+    ours = {
+        name for path in backends.rglob("*.inc") for name in re.findall(r"\((\w+)\)", path.read_text())
+    }
+    assert len(named) > 30 and set(_build.INFO["shims"]["cpu"]) <= ours
+    assert {name for name in named - ours if not NOT_NEEDED.search(name)} == set()

@@ -1,0 +1,78 @@
+"""Many threads, many loads. benchmarks/soak.py holds the longer runs and the memory figures."""
+
+import concurrent.futures
+from pathlib import Path
+
+import torch
+
+from tests.backend.checks import error, run_python
+
+THREADS = 8
+
+
+def in_threads(work):
+    with concurrent.futures.ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(work, range(THREADS)))
+
+
+def test_threads_on_one_module(device, stateful):
+    module, linear = stateful.load(), stateful.model["forward"][0].linear
+
+    def work(index):
+        for _ in range(100):
+            x = torch.randn(index + 1, 16)
+            assert error(module(x.to(device) if index % 2 else x, x)[0], linear(x) + x) < 1e-5
+
+    in_threads(work)
+    assert module(torch.ones(1, 16), torch.ones(1, 16))[1].item() == 100 * THREADS + 1
+
+
+def test_threads_that_load_and_run_two_different_models(device, stateful, awkward):
+    linear = stateful.model["forward"][0].linear
+
+    def work(_):
+        for _ in range(4):
+            module, outer = stateful.load(), awkward.load().method("outer")
+            for call in range(1, 9):
+                x, row = torch.randn(5, 16), torch.rand(100)
+                y, calls, _ = module(x, x)
+                assert error(y, linear(x) + x) < 1e-5 and calls.item() == call
+                assert error(outer(row)[0], row * row.max()) < 1e-6
+
+    in_threads(work)
+
+
+def test_the_gil_is_released_during_a_call(awkward):
+    # Python is never made to switch threads, so the other runs only if the call lets it.
+    script = """
+        import sys, threading, numpy, executorch_aoti
+        module = executorch_aoti.load(sys.argv[1])._module
+        x, go, ran = numpy.ones(4096, "float32"), threading.Event(), []
+        sys.setswitchinterval(1000)
+        threading.Thread(target=lambda: (go.wait(), ran.append(True))).start()
+        go.set()
+        for _ in range(200):
+            if not ran:
+                module.run("outer", [x], 0)
+        assert ran
+    """
+    run_python(script, awkward.path)
+
+
+def test_unloading_leaves_no_descriptor_mapping_or_file(device, stateful, tmp_path, monkeypatch):
+    def held():
+        maps = Path("/proc/self/maps").read_text()
+        return len(list(Path("/proc/self/fd").iterdir())), maps.count("aoti_model"), maps.count("model.pt")
+
+    def cycle():
+        module = stateful.load()
+        for _ in range(3):
+            module(torch.ones(2, 16), torch.ones(2, 16))
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    cycle()
+    before = held()
+    for _ in range(30):
+        cycle()
+    assert all(now <= then for now, then in zip(held(), before, strict=True))
+    assert not list(tmp_path.iterdir())

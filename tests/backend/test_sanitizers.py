@@ -1,0 +1,94 @@
+import concurrent.futures
+import os
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy
+import pytest
+from executorch.exir._serialize._program import deserialize_pte_binary
+
+from executorch_aoti import _build
+from tests.backend.checks import RUNNER, run
+
+BACKENDS = Path(__file__).parents[2] / "backends"
+NATIVE = Path(__file__).parent / "native"
+
+
+def package(name):
+    return Path(next(iter(find_spec(name).submodule_search_locations)))
+
+
+def compile_with(sanitizers, sources, folder, *options):
+    sdk = package("executorch")
+    includes = [BACKENDS, package("torch") / "include", sdk / "include"]
+    flags = [os.environ.get("CXX", "g++"), "-std=c++20", "-g1", f"-fsanitize={sanitizers}"]
+    flags += ["-fno-sanitize-recover=all", "-DC10_USING_CUSTOM_GENERATED_MACROS"]
+    flags += ["-DET_EVENT_TRACER_ENABLED", *(f"-I{each}" for each in includes), *options]
+
+    def build(*arguments):
+        done = run(*flags, *arguments)
+        assert done.returncode == 0, done.stderr
+        return arguments[-1]
+
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = pool.map(lambda i: build("-c", sources[i], "-o", folder / f"{i}.o"), range(len(sources)))
+    libraries = [sdk / "lib" / "libexecutorch.so", _build.FOLDER / "lib" / "libscipy_openblas.so"]
+    links = [part for each in libraries for part in (each, f"-Wl,-rpath,{each.parent}")]
+    return build(*objects, *links, "-o", folder / "program")
+
+
+def write_seeds(programs, folder):
+    for index, path in enumerate(programs):
+        data = path.read_bytes()
+        payload = deserialize_pte_binary(data).program.backend_delegate_data[0].data
+        (folder / f"{index}.payload").write_bytes(payload)
+        (folder / f"{index}.flatbuffer").write_bytes(data[: int.from_bytes(data[16:24], "little")])
+    (folder / "model.so").write_bytes(data[data.index(b"\x7fELF") :])
+    (folder / "lines.payload").write_bytes(b"0_so_blob\n0_weights_blob")
+    numpy.save(folder / "array.npy", numpy.ones((2, 3), "float32"))
+    return sorted(folder.iterdir())
+
+
+def test_the_parsers_survive_fuzzing(stateful, stock_programs, tmp_path, tmp_path_factory):
+    stock = sorted(stock_programs.glob("*/*/model.pte"))
+    assert len(stock) == 6
+    seeds = write_seeds([stateful.path, *stock], tmp_path_factory.mktemp("seeds"))
+    names = ["common/elf_binding", "common/input_rules", "common/payload", "common/tensor"]
+    sources = [BACKENDS / f"{name}.cpp" for name in (*names, "module/outline", "runner/npy")]
+    program = compile_with("address,undefined", [*sources, NATIVE / "fuzz_parsers.cpp"], tmp_path)
+    done = run(program, os.environ.get("BUILDKIT_FUZZ_ROUNDS", 2000), *seeds)
+    assert done.returncode == 0, done.stderr
+    tried, refused = map(int, done.stdout.split())
+    print(f"{tried} inputs, {refused} refused")
+    assert 0 < refused < tried
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("sanitizers", ["thread", "address,undefined"])
+def test_the_host_flavour_under_threads(stateful, sanitizers, tmp_path, monkeypatch):
+    headers = tmp_path / "cblas"
+    requirement = next(w for w in (BACKENDS / "pyproject.toml").read_text().split('"') if "openblas32==" in w)
+    assert run("uv", "pip", "install", "--target", headers, requirement).returncode == 0
+    folders = ("common", "host", "module")
+    sources = [path for name in folders for path in (BACKENDS / name).glob("*.cpp")]
+    sources = [path for path in sources if not path.stem.endswith("_windows")]
+    include = f"-I{headers}/scipy_openblas32/include"
+    program = compile_with(sanitizers, [*sources, NATIVE / "threads.cpp"], tmp_path, include)
+    # The sanitizer cannot see into these libraries' own thread pools.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    done = run("setarch", "-R", program, stateful.path)
+    assert done.returncode == 0, done.stderr[-4000:]
+
+
+@pytest.mark.gpu
+@pytest.mark.sanitizer
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("which", range(3), ids=["float32", "bfloat16", "stock"])
+def test_our_kernels_under_compute_sanitizer(operators, half_operators, stock_programs, tool, which):
+    path = (operators.path, half_operators.path, stock_programs / "1.5.1/fallbacks/model.pte")[which]
+    options = [f"--tool={tool}", "--error-exitcode=9", "--kernel-name", "kns=executorch_aoti"]
+    done = run("compute-sanitizer", *options, "--report-api-errors=no", RUNNER, path, "--repeat=3")
+    assert done.returncode == 0 and "output 0" in done.stdout, done.stdout[-3000:] + done.stderr
