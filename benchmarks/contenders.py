@@ -5,10 +5,16 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch._inductor import cpu_vec_isa
 
 from benchmarks.models import Workload
 
 Run = Callable[..., Tensor]
+
+
+def skip_instruction_set_probes() -> None:
+    """They take a minute, and have no bearing on a GPU model. Not for timing an export."""
+    cpu_vec_isa.valid_vec_isa_list = lambda: []
 
 
 def export(kind: str, workload: Workload, folder: Path) -> None:
@@ -41,6 +47,10 @@ def peer(folder: Path, graph: bool) -> Run:
     """The delegate in ExecuTorch 1.6's wheel, which must have been imported before ours."""
     from executorch.runtime import Runtime
 
+    from executorch_aoti import _build
+
+    if _build.native().register_cuda_backend():
+        raise RuntimeError("our delegate has the stock backend id, so this would not time the peer")
     runtime = Runtime.get()
     options = {"enable_cuda_graph_for_method": "forward" if graph else "none"}
     runtime.backend_registry.set_option("CudaBackend", options)

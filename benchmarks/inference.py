@@ -84,8 +84,6 @@ def time_model(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
         from executorch.runtime import Runtime
 
         Runtime.get()  # Before executorch_aoti, so that the peer keeps the stock backend id.
-    import executorch_aoti  # noqa: F401  Or the first load would be charged for the import.
-
     expected = reference_outputs(name, arguments)
     workload = models.on_gpu_in_bfloat16(name, models.build(name, arguments.resnet_weights))
     stock, folder = arguments.folder / name / "stock", arguments.folder / name
@@ -97,7 +95,7 @@ def time_model(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
         "ours_autotuned": ("autotuned", lambda: contenders.ours(folder / "autotuned")),
         "best_known": ("libtorch", lambda: contenders.best_known(folder / "libtorch", workload)),
     }
-    results = {"eager": measure(lambda: contenders.eager(workload), workload, expected, 32)}
+    results = {"eager": measure(lambda: contenders.eager(workload), workload, expected, 16)}
     for contender, (kind, load) in loaders.items():
         if (folder / kind / "seconds").exists() and (has_peer or not contender.startswith("peer")):
             results[contender] = measure(load, workload, expected, TIMED_CALLS)
@@ -106,10 +104,6 @@ def time_model(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
 
 def export_model(name: str, kind: str, arguments: argparse.Namespace) -> None:
     workload = models.on_gpu_in_bfloat16(name, models.build(name, arguments.resnet_weights))
-    if not arguments.export_only:
-        from benchmarks import stock
-
-        stock.skip_instruction_set_probes()
     folder, start = arguments.folder / name / kind, time.perf_counter()
     contenders.export(kind, workload, folder)
     (folder / "seconds").write_text(str(time.perf_counter() - start))
@@ -163,6 +157,8 @@ def main() -> int:
         parser.error("this benchmark needs a GPU, and torch sees none")
     if arguments.step:
         name, kind = arguments.step
+        if not arguments.export_only:
+            contenders.skip_instruction_set_probes()
         if kind == "time":
             (arguments.folder / f"{name}.json").write_text(json.dumps(time_model(name, arguments)))
         else:

@@ -7,8 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from examples import language_model, minilm, resnet18
-
 NAMES = ("resnet18", "minilm", "gpt2", "vit", "decode", "decode_int4")
 DECODE_STEPS = 128
 
@@ -29,7 +27,10 @@ class FirstOutput(nn.Module):
 
 
 def build(name: str, resnet_weights: Path | None) -> Workload:
+    # Not at the top: the examples import executorch_aoti, which must come after the peer.
     import transformers
+
+    from examples import language_model, minilm, resnet18
 
     torch.manual_seed(0)
     if name == "resnet18":
@@ -55,6 +56,8 @@ def build(name: str, resnet_weights: Path | None) -> Workload:
 def on_gpu_in_bfloat16(name: str, workload: Workload) -> Workload:
     """The inputs stay on the host."""
     if name == "decode_int4":
+        from examples import language_model
+
         language_model.with_precision(workload.model, "int4")
     calls = [
         tuple(each.bfloat16() if each.is_floating_point() else each for each in call)

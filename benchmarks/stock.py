@@ -9,7 +9,6 @@ import torch
 from executorch.backends.cuda import cuda_backend
 from executorch.backends.cuda.cuda_partitioner import CudaPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-from torch._inductor import cpu_vec_isa
 
 
 def _allow_older_torch() -> None:
@@ -23,11 +22,6 @@ def _allow_older_torch() -> None:
     cuda_backend.triton_mutation_cache.enabled = nothing
     cuda_backend._pass_float_scalars_to_triton_as_floats = nothing
     cuda_backend.cuda_graph_timing = nothing
-
-
-def skip_instruction_set_probes() -> None:
-    """They take a minute, and have no bearing on a GPU model. Not for timing an export."""
-    cpu_vec_isa.valid_vec_isa_list = lambda: []
 
 
 def export(

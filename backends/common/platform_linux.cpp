@@ -45,6 +45,10 @@ class MemoryFile {
   int descriptor_;
 };
 
+// A thread-local with a destructor keeps its library loaded until the thread ends. A model's only
+// one is the text of its last error, which is far less to lose.
+int skip_destructor(void (*)(void*), void*, void*) { return 0; }
+
 std::string advice_for(const std::string& reason) {
   if (reason.find("GLIBC") != std::string::npos || reason.find("CXXABI") != std::string::npos) {
     return "It was exported on a newer Linux than this one: export it on one as old as this";
@@ -57,7 +61,9 @@ std::string advice_for(const std::string& reason) {
 
 SharedLibrary SharedLibrary::from_memory(std::string_view image, const Binder& bind) {
   std::string bound(image);
-  bind_elf_imports(bound.data(), bound.size(), bind);
+  bind_elf_imports(bound.data(), bound.size(), [&](const std::string& name) {
+    return name == "__cxa_thread_atexit" ? reinterpret_cast<void*>(skip_destructor) : bind(name);
+  });
   const MemoryFile file;
   file.write_all(bound);
   void* handle = dlopen(file.unique_path().c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -11,7 +11,7 @@ MODEL, X = torch.nn.Linear(4, 4), torch.ones(4)
 
 # What the code generator can also emit, and why no program of ours or of the stock exporter has it.
 NOT_NEEDED = re.compile(
-    r"mps_|xpu|sycl"  # Other devices.
+    r"_mps|xpu|sycl"  # Other devices.
     r"|proxy_executor|call_dispatcher|ivalue|c10_value"  # Calls into libtorch, refused at export.
     r"|check_inf_and_nan"  # A debugging option.
     r"|_mm_plus_mm_out|^aoti_torch_addmm_out"  # Named only in comments and for libtorch.

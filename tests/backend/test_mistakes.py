@@ -101,7 +101,7 @@ def test_a_program_for_another_gpu(stateful, copy):
         ((GOOD, GOOD[:2]), "must equal dimension 0 of input 0"),
         ((GOOD, 1.0), "input 1 must be a tensor"),
         ((GOOD, [1.0]), "input 1 is a list"),
-        ((GOOD, numpy.array(["a"])), "input 1 is a numpy"),
+        ((GOOD, numpy.array(["a"])), "input 1 is a .*ndarray"),
         ((GOOD, GOOD.to("meta")), "input 1 is not a dense tensor"),
         ((GOOD, GOOD.to_sparse()), "input 1 is not a dense tensor"),
     ],

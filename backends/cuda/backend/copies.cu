@@ -6,7 +6,7 @@ namespace executorch_aoti::cuda {
 namespace {
 
 // Up to here a kernel is quicker than the copy engine, whose hand-overs cost microseconds.
-constexpr size_t kLargestKernelCopy = 512 << 10;
+constexpr size_t kLargestKernelCopy = 384 << 10;
 constexpr int64_t kShortestRowForEngine = 4096;
 
 struct CopyChunk {

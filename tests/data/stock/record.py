@@ -17,7 +17,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks import stock
+from benchmarks import contenders, stock
 from examples.int4 import Int4Linear
 
 RELEASE = metadata.version("executorch").partition("+")[0]
@@ -92,7 +92,7 @@ def record(kind, folder):
     fresh = kind().cuda().eval()
     with torch.no_grad():
         outputs = model(x.cuda())
-    stock.skip_instruction_set_probes()
+    contenders.skip_instruction_set_probes()
     stock.export(fresh.cpu(), (x,), folder, kind.dynamic)
     numpy.save(folder / "input_0.npy", x.numpy())
     for index, output in enumerate(outputs):
