@@ -20,7 +20,9 @@ function(aoti_install target folder)
   if(NOT WIN32)
     target_link_options(
       ${target}
-      PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/backends/exports.map" "LINKER:--as-needed"
+      PRIVATE
+        "LINKER:--version-script=${PROJECT_SOURCE_DIR}/backends/exports.map"
+        "LINKER:--as-needed"
     )
   endif()
   install(

@@ -14,7 +14,7 @@ Run = Callable[..., Tensor]
 
 def skip_instruction_set_probes() -> None:
     """They take a minute, and have no bearing on a GPU model. Not for timing an export."""
-    cpu_vec_isa.valid_vec_isa_list = lambda: []
+    cpu_vec_isa.valid_vec_isa_list = list
 
 
 def export(kind: str, workload: Workload, folder: Path) -> None:
@@ -46,7 +46,6 @@ def eager(workload: Workload) -> Run:
 def peer(folder: Path, graph: bool) -> Run:
     """The delegate in ExecuTorch 1.6's wheel, which must have been imported before ours."""
     from executorch.runtime import Runtime
-
     from executorch_aoti import _build
 
     if _build.native().register_cuda_backend():

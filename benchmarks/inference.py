@@ -49,7 +49,12 @@ def used_mebibytes() -> float:
     return (total - free) / 2**20
 
 
-def measure(load: Callable[[], contenders.Run], workload: models.Workload, expected: list[torch.Tensor], count: int) -> dict[str, float]:
+def measure(
+    load: Callable[[], contenders.Run],
+    workload: models.Workload,
+    expected: list[torch.Tensor],
+    count: int,
+) -> dict[str, float]:
     gc.collect()
     torch.cuda.empty_cache()
     memory, start = used_mebibytes(), time.perf_counter()
@@ -148,7 +153,9 @@ def main() -> int:
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES[:5])
     parser.add_argument("--exports", nargs="+", choices=[*EXPORTS, "autotuned"], default=EXPORTS)
     parser.add_argument("--export-only", action="store_true", help="print only the export times")
-    parser.add_argument("--resnet-weights", type=Path, help="a state dict, in place of seeded weights")
+    parser.add_argument(
+        "--resnet-weights", type=Path, help="a state dict, in place of seeded weights"
+    )
     parser.add_argument("--folder", type=Path, help="keep the exports here, and use them again")
     parser.add_argument("--json", type=Path, help="write the figures here too")
     parser.add_argument("--step", nargs="+", help=argparse.SUPPRESS)
@@ -181,7 +188,9 @@ def main() -> int:
             return 0 if all(outcomes) else 1
         results = {}
         for name in arguments.models:
-            outcomes.append(succeeded(start_step(arguments, name, "time"), folder / f"{name}-time.log"))
+            outcomes.append(
+                succeeded(start_step(arguments, name, "time"), folder / f"{name}-time.log")
+            )
             if outcomes[-1]:
                 results[name] = json.loads((folder / f"{name}.json").read_text())
     print(torch.cuda.get_device_name(), "torch", torch.__version__)

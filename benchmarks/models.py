@@ -49,7 +49,9 @@ def build(name: str, resnet_weights: Path | None) -> Workload:
     if name == "minilm":
         model = FirstOutput(minilm.load_encoder(pretrained=False))
     else:
-        model = FirstOutput(transformers.GPT2LMHeadModel(transformers.GPT2Config()), use_cache=False)
+        model = FirstOutput(
+            transformers.GPT2LMHeadModel(transformers.GPT2Config()), use_cache=False
+        )
     return Workload(model.eval(), [(torch.randint(30000, (1, 128)),) for _ in range(4)])
 
 

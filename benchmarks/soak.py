@@ -1,6 +1,6 @@
 """Show that memory and descriptors stay flat, and that loading grows no faster than the weights.
 
-    python -m benchmarks.soak [--device cpu|cuda]
+python -m benchmarks.soak [--device cpu|cuda]
 """
 
 import argparse
@@ -11,10 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import executorch_aoti
 import torch
 from torch import nn
-
-import executorch_aoti
 
 WIDTH = 1024
 TABLE_ROWS = {"small": 8, "32 MiB": 8192, "320 MiB": 81920}

@@ -8,11 +8,11 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
+import executorch_aoti
 import torch
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
-import executorch_aoti
 from examples.int4 import Int4Linear
 
 NAME = "HuggingFaceTB/SmolLM2-135M"
@@ -42,7 +42,9 @@ class Decoder(nn.Module):
         class Cache:
             """All that transformers asks of a cache, once it has the mask and the positions."""
 
-            def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any) -> tuple[Tensor, Tensor]:
+            def update(
+                self, keys: Tensor, values: Tensor, layer: int, *_: Any
+            ) -> tuple[Tensor, Tensor]:
                 return (
                     caches[layer].keys.index_copy_(2, positions, keys),
                     caches[layer].values.index_copy_(2, positions, values),
@@ -86,7 +88,9 @@ def export_arguments(decoder: Decoder) -> dict[str, Any]:
     device = next(decoder.parameters()).device
 
     def inputs(length: int) -> tuple[Tensor, Tensor]:
-        return torch.ones(1, length, dtype=torch.long, device=device), torch.arange(length, device=device)
+        return torch.ones(1, length, dtype=torch.long, device=device), torch.arange(
+            length, device=device
+        )
 
     length = torch.export.Dim("length", max=MAX_LENGTH - 1)
     return {

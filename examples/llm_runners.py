@@ -8,12 +8,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+import executorch_aoti
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from torch import Tensor, nn
 from torch.nn import functional
-
-import executorch_aoti
 
 WORDS = [chr(code) for code in range(ord("a"), ord("z") + 1)]
 END = len(WORDS)

@@ -2,13 +2,16 @@
 
 import argparse
 
+import executorch_aoti
 import torch
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel
 
-import executorch_aoti
-
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-SENTENCES = ["A cat sleeps on the sofa.", "The kitten is taking a nap.", "Interest rates rose again."]
+SENTENCES = [
+    "A cat sleeps on the sofa.",
+    "The kitten is taking a nap.",
+    "Interest rates rose again.",
+]
 
 
 class Embedder(torch.nn.Module):

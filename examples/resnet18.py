@@ -2,10 +2,9 @@
 
 import argparse
 
+import executorch_aoti
 import timm
 import torch
-
-import executorch_aoti
 
 
 def load_model(pretrained: bool = True) -> torch.nn.Module:

@@ -8,12 +8,11 @@ import argparse
 import wave
 from typing import Any
 
+import executorch_aoti
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import WhisperConfig, WhisperForConditionalGeneration, WhisperProcessor
-
-import executorch_aoti
 
 NAME = "openai/whisper-tiny"
 SAMPLE_RATE = 16000
@@ -67,7 +66,9 @@ class Decoder(nn.Module):
     def __init__(self, model: Any, encoder: Encoder) -> None:
         super().__init__()
         self.decoder, self.head, self.audio = model.model.decoder, model.proj_out, encoder.audio
-        self.text = nn.ModuleList(Memory(layer.self_attn, MAX_TOKENS) for layer in self.decoder.layers)
+        self.text = nn.ModuleList(
+            Memory(layer.self_attn, MAX_TOKENS) for layer in self.decoder.layers
+        )
 
     def forward(self, token: Tensor, position: Tensor) -> Tensor:
         states = self.decoder.embed_tokens(token) + self.decoder.embed_positions.weight[position]

@@ -13,7 +13,9 @@ STOCK_ARCHIVES = Path(__file__).parent / "data" / "stock"
 @functools.cache
 def has_gpu():
     tool = shutil.which("nvidia-smi")
-    return bool(tool) and subprocess.run([tool, "-L"], capture_output=True).stdout.startswith(b"GPU")
+    return bool(tool) and subprocess.run([tool, "-L"], capture_output=True).stdout.startswith(
+        b"GPU"
+    )
 
 
 def pytest_collection_modifyitems(items):
@@ -23,7 +25,15 @@ def pytest_collection_modifyitems(items):
 
 
 def verified(folder, device):
-    command = [sys.executable, "-m", "executorch_aoti._verify", "--device", device, "--keep", folder]
+    command = [
+        sys.executable,
+        "-m",
+        "executorch_aoti._verify",
+        "--device",
+        device,
+        "--keep",
+        folder,
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return folder

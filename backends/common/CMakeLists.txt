@@ -5,21 +5,26 @@ else()
 endif()
 
 buildkit_library(
-  aoti_common STATIC
+  aoti_common
+  STATIC
   SOURCES
-    arena.cpp
-    compiled_model.cpp
-    delegate.cpp
-    executable.cpp
-    input_rules.cpp
-    payload.cpp
-    tensor.cpp
-    tensor_shims.cpp
-    weights.cpp
-    ${platform}
-  EXPORTED_DEPS executorch::runtime torch::headers
-  DEPS ${CMAKE_DL_LIBS}
-  VISIBILITY //backends/...
+  arena.cpp
+  compiled_model.cpp
+  delegate.cpp
+  executable.cpp
+  input_rules.cpp
+  payload.cpp
+  tensor.cpp
+  tensor_shims.cpp
+  weights.cpp
+  ${platform}
+  EXPORTED_DEPS
+  executorch::runtime
+  torch::headers
+  DEPS
+  ${CMAKE_DL_LIBS}
+  VISIBILITY
+  //backends/...
 )
 target_include_directories(aoti_common PUBLIC "${PROJECT_SOURCE_DIR}/backends")
 target_compile_definitions(aoti_common PUBLIC EXPORT_AOTI_FUNCTIONS)

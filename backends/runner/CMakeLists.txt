@@ -1,2 +1,10 @@
-buildkit_executable(executor_runner SOURCES main.cpp npy.cpp options.cpp DEPS aoti_module)
+buildkit_executable(
+  executor_runner
+  SOURCES
+  main.cpp
+  npy.cpp
+  options.cpp
+  DEPS
+  aoti_module
+)
 aoti_install(executor_runner bin)

@@ -8,11 +8,10 @@ import dataclasses
 import sys
 from pathlib import Path
 
+import executorch_aoti
 import torch
 from torch import nn
 from torch.export import Dim
-
-import executorch_aoti
 
 ENTRIES = {}
 
@@ -115,7 +114,9 @@ def stateful(device):
         "forward": (counter, (torch.randn(3, 16), torch.randn(3, 16))),
         "peek": (Peek(counter), (torch.randn(16, 16),)),
     }
-    return Entry(methods, {"model": methods, "dynamic_shapes": {"forward": ({0: batch}, {0: batch})}})
+    return Entry(
+        methods, {"model": methods, "dynamic_shapes": {"forward": ({0: batch}, {0: batch})}}
+    )
 
 
 @entry
@@ -145,8 +146,8 @@ def mixed(device):
 
 
 def export_after_xnnpack(model, device, folder):
-    from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
     from executorch.backends.xnnpack.partition.config import LinearConfig
+    from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
@@ -178,7 +179,9 @@ def minilm(device):
 
     model = minilm.Embedder(minilm.load_encoder(pretrained=device == "cpu"))
     inputs = (torch.randint(1000, (2, 12)), torch.ones(2, 12, dtype=torch.long))
-    return Entry(model, {"model": model, "inputs": inputs, "dynamic_shapes": minilm.dynamic_shapes()})
+    return Entry(
+        model, {"model": model, "inputs": inputs, "dynamic_shapes": minilm.dynamic_shapes()}
+    )
 
 
 def language_model_in(precision, device):

@@ -4,7 +4,6 @@ import textwrap
 from pathlib import Path
 
 import torch
-
 from executorch_aoti import _build
 
 RUNNER = _build.FOLDER / "bin" / "executor_runner"
@@ -15,9 +14,13 @@ CALLS = 3
 
 def error(actual, expected):
     """The norm of the difference over the norm. NaN is an infinite error."""
-    actual, expected = (torch.as_tensor(each).detach().cpu().double() for each in (actual, expected))
+    actual, expected = (
+        torch.as_tensor(each).detach().cpu().double() for each in (actual, expected)
+    )
     assert actual.shape == expected.shape
-    return float(((actual - expected).norm() / expected.norm().clamp(min=1e-30)).nan_to_num(torch.inf))
+    return float(
+        ((actual - expected).norm() / expected.norm().clamp(min=1e-30)).nan_to_num(torch.inf)
+    )
 
 
 def run(*command):

@@ -11,9 +11,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import executorch_aoti
 import pytest
 
-import executorch_aoti
 from tests.backend import catalog
 
 ROOT = Path(__file__).parents[2]
@@ -69,7 +69,9 @@ def device(request):
 
 
 def fixture_for(name):
-    return pytest.fixture(name=name)(lambda request, exported: exported(name, device_of(request.node)))
+    return pytest.fixture(name=name)(
+        lambda request, exported: exported(name, device_of(request.node))
+    )
 
 
 globals().update({f"_{name}": fixture_for(name) for name in catalog.ENTRIES})

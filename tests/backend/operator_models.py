@@ -131,7 +131,9 @@ class Attention(Cases):
             "repeated": attend(q, *shared, visible),
             "width_32": attend(q[..., :32], k[..., :32], v[..., :32]),
             "width_80": attend(x[..., :80], x[..., 80:160], x[..., 160:240], is_causal=True),
-            "one_query": attend(q[:, :, :1], k[:, :2], v[:, :2], visible[:, :, :1], enable_gqa=True),
+            "one_query": attend(
+                q[:, :, :1], k[:, :2], v[:, :2], visible[:, :, :1], enable_gqa=True
+            ),
             "width_256": attend(x[:, :, :3] / 4, x, x.flip(2)),
             "long": attend(long, long.flip(2), long.flip(3)),
         }

@@ -100,7 +100,10 @@ def test_other_dlpack_arrays_come_back_as_their_kind(stateful):
 
 def test_several_partitions_after_xnnpack(device, mixed):
     module = mixed.load()
-    assert mixed.path.read_bytes().count(b"BKAOTI") > 1 and b"XnnpackBackend" in mixed.path.read_bytes()
+    assert (
+        mixed.path.read_bytes().count(b"BKAOTI") > 1
+        and b"XnnpackBackend" in mixed.path.read_bytes()
+    )
     for batch in (4, 9, 4, 4):
         x = torch.randn(batch, 8)
         (real, whole), (expected_real, expected_whole) = module(x.to(device)), mixed.model(x)
@@ -150,10 +153,17 @@ for batch in (3, 7, 7, 7):
 def test_the_runner_reads_and_writes_npy(device, stateful, tmp_path):
     x, y = pair(5)
     expected = stateful.model["forward"][0](x, y)[0].detach()
-    for name, array in {"x": numpy.asfortranarray(x), "y": y, "right": expected, "wrong": -expected}.items():
+    for name, array in {
+        "x": numpy.asfortranarray(x),
+        "y": y,
+        "right": expected,
+        "wrong": -expected,
+    }.items():
         numpy.save(tmp_path / name, array)
     command = [RUNNER, stateful.path, "--input", tmp_path / "x.npy", f"--input={tmp_path}/y.npy"]
-    done = run(*command, "--expect", tmp_path / "right.npy", "--output-dir", tmp_path, "--repeat", 4)
+    done = run(
+        *command, "--expect", tmp_path / "right.npy", "--output-dir", tmp_path, "--repeat", 4
+    )
     assert done.returncode == 0, done.stderr
     assert error(numpy.load(tmp_path / "output_0.npy"), expected) < 1e-5
     assert run(*command, "--expect", tmp_path / "wrong.npy").returncode == 1

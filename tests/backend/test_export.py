@@ -1,10 +1,9 @@
 import re
 from pathlib import Path
 
+import executorch_aoti
 import pytest
 import torch
-
-import executorch_aoti
 from executorch_aoti import Error, InputError, _build
 
 MODEL, X = torch.nn.Linear(4, 4), torch.ones(4)
@@ -67,7 +66,9 @@ def test_the_shims_cover_the_installed_torchs_headers_and_code_generator():
     named = {name for path in sources for name in re.findall(r"aoti_torch_\w+", path.read_text())}
     backends = Path(__file__).parents[2] / "backends"
     ours = {
-        name for path in backends.rglob("*.inc") for name in re.findall(r"\((\w+)\)", path.read_text())
+        name
+        for path in backends.rglob("*.inc")
+        for name in re.findall(r"\((\w+)\)", path.read_text())
     }
     assert len(named) > 30 and set(_build.INFO["shims"]["cpu"]) <= ours
     assert {name for name in named - ours if not NOT_NEEDED.search(name)} == set()

@@ -62,7 +62,11 @@ def test_the_gil_is_released_during_a_call(awkward):
 def test_unloading_leaves_no_descriptor_mapping_or_file(device, stateful, tmp_path, monkeypatch):
     def held():
         maps = Path("/proc/self/maps").read_text()
-        return len(list(Path("/proc/self/fd").iterdir())), maps.count("aoti_model"), maps.count("model.pt")
+        return (
+            len(list(Path("/proc/self/fd").iterdir())),
+            maps.count("aoti_model"),
+            maps.count("model.pt"),
+        )
 
     def cycle():
         module = stateful.load()

@@ -3,12 +3,12 @@
 import re
 import shutil
 
+import executorch_aoti
 import numpy
 import pytest
 import torch
-
-import executorch_aoti
 from executorch_aoti import Error, InputError, OutOfMemoryError
+
 from tests.backend.checks import RUNNER, error, run, run_python
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
@@ -61,7 +61,9 @@ def test_weights_from_another_export(device, stateful, awkward, copy):
 
 def test_a_pair_may_be_renamed(stateful, copy):
     for suffix in (".ptd", ".pte"):
-        renamed = copy.with_suffix(suffix).rename(copy.with_name(f"caf\N{LATIN SMALL LETTER E WITH ACUTE} 'v2'{suffix}"))
+        renamed = copy.with_suffix(suffix).rename(
+            copy.with_name(f"caf\N{LATIN SMALL LETTER E WITH ACUTE} 'v2'{suffix}")
+        )
     assert executorch_aoti.load(renamed)(GOOD, GOOD)
 
 
@@ -85,7 +87,9 @@ def test_a_program_for_something_else(stateful, copy, old, new, message):
 def test_a_program_for_another_gpu(stateful, copy):
     major, minor = torch.cuda.get_device_capability()
     listed = b"_so_blob\1\0\0\0"
-    copy.write_bytes(copy.read_bytes().replace(listed + bytes([10 * major + minor]), listed + b"\x34"))
+    copy.write_bytes(
+        copy.read_bytes().replace(listed + bytes([10 * major + minor]), listed + b"\x34")
+    )
     assert_refused(copy, "compiled for sm_52")
     assert_still_works(stateful)
 
@@ -124,7 +128,9 @@ def test_wrong_inputs_to_the_runner(device, stateful, tmp_path):
         ("text", "not a .npy file"),
         ("absent", "cannot be read"),
     ]:
-        done = run(RUNNER, stateful.path, *(f"--input={tmp_path}/{n}.npy" for n in ("good", second) if n))
+        done = run(
+            RUNNER, stateful.path, *(f"--input={tmp_path}/{n}.npy" for n in ("good", second) if n)
+        )
         assert done.returncode == 1 and message in done.stderr
 
 

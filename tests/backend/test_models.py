@@ -72,7 +72,9 @@ def test_whisper_matches_transformers(device, whisper):
         features = torch.randn(1, 80, 3000) / 2
         with torch.no_grad():
             expected = whisper.model(features, decoder_input_ids=tokens)
-        assert error(module.method("encoder")(features)[0], expected.encoder_last_hidden_state) < 1e-3
+        assert (
+            error(module.method("encoder")(features)[0], expected.encoder_last_hidden_state) < 1e-3
+        )
         for at in range(tokens.shape[1]):
             (logits,) = module.method("decoder")(tokens[:, at : at + 1], torch.tensor([at]))
             assert error(logits, expected.logits[:, at]) < 1e-3

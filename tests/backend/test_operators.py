@@ -11,7 +11,11 @@ def wrong_cases(program, tolerance):
     wrong = {}
     for _ in range(CALLS):
         inputs = model.examples()
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=False), sdpa_kernel(SDPBackend.MATH):
+        with (
+            torch.no_grad(),
+            torch.backends.cudnn.flags(enabled=False),
+            sdpa_kernel(SDPBackend.MATH),
+        ):
             expected = model.cases(*(each.to(program.device) for each in inputs))
         for (name, wanted), got in zip(expected.items(), module(*inputs), strict=True):
             assert got.dtype == wanted.dtype, name

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy
 import pytest
 from executorch.exir._serialize._program import deserialize_pte_binary
-
 from executorch_aoti import _build
+
 from tests.backend.checks import RUNNER, run
 
 BACKENDS = Path(__file__).parents[2] / "backends"
@@ -32,7 +32,9 @@ def compile_with(sanitizers, sources, folder, *options):
         return arguments[-1]
 
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = pool.map(lambda i: build("-c", sources[i], "-o", folder / f"{i}.o"), range(len(sources)))
+        objects = pool.map(
+            lambda i: build("-c", sources[i], "-o", folder / f"{i}.o"), range(len(sources))
+        )
     libraries = [sdk / "lib" / "libexecutorch.so", _build.FOLDER / "lib" / "libscipy_openblas.so"]
     links = [part for each in libraries for part in (each, f"-Wl,-rpath,{each.parent}")]
     return build(*objects, *links, "-o", folder / "program")
@@ -68,7 +70,9 @@ def test_the_parsers_survive_fuzzing(stateful, stock_programs, tmp_path, tmp_pat
 @pytest.mark.parametrize("sanitizers", ["thread", "address,undefined"])
 def test_the_host_flavour_under_threads(stateful, sanitizers, tmp_path, monkeypatch):
     headers = tmp_path / "cblas"
-    requirement = next(w for w in (BACKENDS / "pyproject.toml").read_text().split('"') if "openblas32==" in w)
+    requirement = next(
+        w for w in (BACKENDS / "pyproject.toml").read_text().split('"') if "openblas32==" in w
+    )
     assert run("uv", "pip", "install", "--target", headers, requirement).returncode == 0
     folders = ("common", "host", "module")
     sources = [path for name in folders for path in (BACKENDS / name).glob("*.cpp")]
@@ -87,8 +91,12 @@ def test_the_host_flavour_under_threads(stateful, sanitizers, tmp_path, monkeypa
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize("which", range(3), ids=["float32", "bfloat16", "stock"])
-def test_our_kernels_under_compute_sanitizer(operators, half_operators, stock_programs, tool, which):
-    path = (operators.path, half_operators.path, stock_programs / "1.5.1/fallbacks/model.pte")[which]
+def test_our_kernels_under_compute_sanitizer(
+    operators, half_operators, stock_programs, tool, which
+):
+    path = (operators.path, half_operators.path, stock_programs / "1.5.1/fallbacks/model.pte")[
+        which
+    ]
     options = [f"--tool={tool}", "--error-exitcode=9", "--kernel-name", "kns=executorch_aoti"]
     done = run("compute-sanitizer", *options, "--report-api-errors=no", RUNNER, path, "--repeat=3")
     assert done.returncode == 0 and "output 0" in done.stdout, done.stdout[-3000:] + done.stderr

@@ -1,11 +1,11 @@
 """Programs that ExecuTorch's own partitioner made, with both releases."""
 
+import executorch_aoti
 import numpy
 import pytest
 import torch
-
-import executorch_aoti
 from executorch_aoti import _build
+
 from tests.backend.checks import CALLS, RUNNER, error, run, run_python
 
 releases = pytest.mark.parametrize("release", ["1.5.1", "1.6.0"])

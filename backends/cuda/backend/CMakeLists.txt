@@ -1,10 +1,22 @@
 buildkit_library(
-  aoti_cuda_backend SHARED
-  SOURCES backend.cpp copies.cu cuda_device.cpp device_allocator.cpp graph_cache.cpp
-  DEPS aoti_common aoti_cuda_shims cuda_allocator
-  EXPORTED_DEPS executorch::runtime
-  CUDA_OPTIONS ${kernel_options}
-  VISIBILITY PUBLIC
+  aoti_cuda_backend
+  SHARED
+  SOURCES
+  backend.cpp
+  copies.cu
+  cuda_device.cpp
+  device_allocator.cpp
+  graph_cache.cpp
+  DEPS
+  aoti_common
+  aoti_cuda_shims
+  cuda_allocator
+  EXPORTED_DEPS
+  executorch::runtime
+  CUDA_OPTIONS
+  ${kernel_options}
+  VISIBILITY
+  PUBLIC
 )
 target_compile_definitions(
   aoti_cuda_backend

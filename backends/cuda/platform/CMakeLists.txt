@@ -1,4 +1,13 @@
-buildkit_library(cuda_platform SHARED SOURCES cuda_platform.cpp EXPORTED_DEPS CUDA::cudart VISIBILITY PUBLIC)
+buildkit_library(
+  cuda_platform
+  SHARED
+  SOURCES
+  cuda_platform.cpp
+  EXPORTED_DEPS
+  CUDA::cudart
+  VISIBILITY
+  PUBLIC
+)
 target_sources(cuda_platform PUBLIC FILE_SET HEADERS FILES executorch_aoti/cuda_platform.h)
 set_target_properties(cuda_platform PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON)
 aoti_install_public(cuda_platform)

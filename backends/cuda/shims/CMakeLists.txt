@@ -1,19 +1,24 @@
 buildkit_library(
-  aoti_cuda_shims SHARED
+  aoti_cuda_shims
+  SHARED
   SOURCES
-    attention.cu
-    attention_shim.cpp
-    driver.cpp
-    fallbacks.cu
-    int4_packed.cu
-    quantized_rows.cu
-    shims.cpp
-    streams.cpp
-    vendor.cpp
-  DEPS aoti_common
-  EXPORTED_DEPS cuda_platform
-  CUDA_OPTIONS ${kernel_options}
-  VISIBILITY PUBLIC
+  attention.cu
+  attention_shim.cpp
+  driver.cpp
+  fallbacks.cu
+  int4_packed.cu
+  quantized_rows.cu
+  shims.cpp
+  streams.cpp
+  vendor.cpp
+  DEPS
+  aoti_common
+  EXPORTED_DEPS
+  cuda_platform
+  CUDA_OPTIONS
+  ${kernel_options}
+  VISIBILITY
+  PUBLIC
 )
 target_compile_definitions(aoti_cuda_shims PRIVATE USE_CUDA)
 aoti_install_public(aoti_cuda_shims)
@@ -47,7 +52,10 @@ function(add_vendor_shims name header)
   if(MSVC)
     target_include_directories(aoti_cuda_shims PRIVATE "${headers}")
   else()
-    target_compile_options(aoti_cuda_shims PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-idirafter${headers}>")
+    target_compile_options(
+      aoti_cuda_shims
+      PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-idirafter${headers}>"
+    )
   endif()
   aoti_read_shims(AOTI_cuda_SHIMS "${CMAKE_CURRENT_SOURCE_DIR}/${name}_shims.inc")
 endfunction()

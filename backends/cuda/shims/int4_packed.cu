@@ -133,8 +133,7 @@ AOTITorchError aoti_torch_cuda__weight_int4pack_mm(AtenTensorHandle x, AtenTenso
                                                    int64_t group, AtenTensorHandle scales_and_zeros,
                                                    AtenTensorHandle* result) {
   return shim([&] {
-    *result =
-        new_handle(multiply(aligned(tensor_of(x)), aligned(tensor_of(weights)),
-                                  group, aligned(tensor_of(scales_and_zeros))));
+    *result = new_handle(multiply(aligned(tensor_of(x)), aligned(tensor_of(weights)), group,
+                                  aligned(tensor_of(scales_and_zeros))));
   });
 }

@@ -96,7 +96,9 @@ def _to_aten(module: GraphModule) -> None:
         is_edge = not isinstance(node.target, torch._ops.OpOverload)
         operator = node.target._op if is_edge else node.target
         if operator is aten._assert_tensor_metadata.default:
-            module.graph.erase_node(node)  # It would assert the device that the model was traced on.
+            module.graph.erase_node(
+                node
+            )  # It would assert the device that the model was traced on.
         elif plain := _WITHOUT_DIM_ORDER.get(operator.name()):
             takes = {argument.name for argument in plain._schema.arguments}
             node.target = plain

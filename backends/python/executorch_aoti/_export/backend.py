@@ -40,7 +40,9 @@ class _Lowering:
         compile_specs: dict[str, list[list[CompileSpec]]],
     ) -> dict[str, list[PreprocessResult]]:
         partitions = {
-            method: list(zip(programs, map(Settings.from_specs, compile_specs[method]), strict=True))
+            method: list(
+                zip(programs, map(Settings.from_specs, compile_specs[method]), strict=True)
+            )
             for method, programs in edge_programs.items()
         }
         # A buffer that one method writes is no constant for another that only reads it.

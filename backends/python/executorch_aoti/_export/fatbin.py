@@ -32,7 +32,9 @@ def targeting(settings: Settings) -> Iterator[tuple[list[int], int]]:
     # Inductor compiles for the present GPU only, and embeds what it stores here.
     store = CudaKernelParamCache.set
 
-    def store_fatbin(key: str, params: Any, cubin: bytes, kind: str, *rest: Any, **named: Any) -> None:
+    def store_fatbin(
+        key: str, params: Any, cubin: bytes, kind: str, *rest: Any, **named: Any
+    ) -> None:
         ptx = rest[0] if rest else named["asm"]
         store(key, params, assemble(key, ptx, architectures), kind, *rest, **named)
 

@@ -72,7 +72,15 @@ def shim_declarations(device: str) -> dict[object, list[str]]:
     """What Inductor needs in order to call them as C functions."""
     tensor, optional, integers = "AtenTensorHandle", "AtenTensorHandle*", "const int64_t*, int64_t"
     parameters = {
-        "convolution_nhwc": [tensor, tensor, optional, optional, *[integers] * 3, "int64_t", "int32_t"],
+        "convolution_nhwc": [
+            tensor,
+            tensor,
+            optional,
+            optional,
+            *[integers] * 3,
+            "int64_t",
+            "int32_t",
+        ],
         "attention": [tensor, tensor, tensor, optional, "int32_t", "double"],
     }
     return {

@@ -52,9 +52,7 @@ class HostPartitioner(AotiPartitioner):
 
 
 def _is_used_elsewhere(node: torch.fx.Node) -> bool:
-    return any(
-        user.meta.get(_TAG) != node.meta[_TAG] for user in node.users
-    )
+    return any(user.meta.get(_TAG) != node.meta[_TAG] for user in node.users)
 
 
 def _keep_sizes_outside(program: ExportedProgram) -> None:

@@ -59,7 +59,9 @@ def export(
     owners = _buffer_owners(programs)
     lowered = to_edge_transform_and_lower(
         {name: move_to_device_pass(program, "cpu") for name, program in programs.items()},
-        partitioner={name: [AotiPartitioner(settings.for_buffers(owners[name]))] for name in programs},
+        partitioner={
+            name: [AotiPartitioner(settings.for_buffers(owners[name]))] for name in programs
+        },
         constant_methods=dict(constant_methods) if constant_methods else None,
         # AOTInductor takes all of ATen, and picks layouts itself.
         compile_config=EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),

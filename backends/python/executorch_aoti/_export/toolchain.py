@@ -37,9 +37,14 @@ def applied(device: str) -> Iterator[None]:
         stack.enter_context(mock.patch.dict(os.environ, recorded_environment()))
         compiler = os.environ.get("CXX") or "g++"
         if not shutil.which(compiler):
-            raise Error(f"export compiles C++, and {compiler} was not found. Install it, or set CXX")
+            raise Error(
+                f"export compiles C++, and {compiler} was not found. Install it, or set CXX"
+            )
         cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")
-        for variable, folder in (("TMPDIR", tempfile.gettempdir()), ("TORCHINDUCTOR_CACHE_DIR", cache)):
+        for variable, folder in (
+            ("TMPDIR", tempfile.gettempdir()),
+            ("TORCHINDUCTOR_CACHE_DIR", cache),
+        ):
             if re.search(r"[\s'\"\\]", folder):
                 raise Error(
                     f"torch cannot compile in {folder}, whose path has a space or a quote. "

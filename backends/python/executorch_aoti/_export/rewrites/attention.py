@@ -69,7 +69,9 @@ def _without_trivial_mask(
         return mask, causal
     if value.all():
         return None, causal
-    is_whole = statically_known_true(sym_eq(tuple(value.shape[-2:]), (query.shape[2], key.shape[2])))
+    is_whole = statically_known_true(
+        sym_eq(tuple(value.shape[-2:]), (query.shape[2], key.shape[2]))
+    )
     if is_whole and torch.equal(value, torch.ones_like(value).tril()):
         return None, True
     return mask, causal

@@ -118,7 +118,9 @@ def convolve(
         extras = _per_dimension(output_padding, rank)
         margins = [
             (reach - before, reach - after + extra - (step - 1))
-            for reach, (before, after), extra, step in zip(reaches, margins, extras, steps, strict=True)
+            for reach, (before, after), extra, step in zip(
+                reaches, margins, extras, steps, strict=True
+            )
         ]
         image, steps = _spread(image, steps), [1] * rank
         weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
@@ -166,7 +168,9 @@ def _fold_norm(
 ) -> tuple[Tensor, Tensor]:
     wide = torch.promote_types(weight.dtype, torch.float32)
     scale = torch.rsqrt(variance.to(wide) + epsilon) * (1 if gain is None else gain)
-    folded = ((0 if bias is None else bias) - mean.to(wide)) * scale + (0 if shift is None else shift)
+    folded = ((0 if bias is None else bias) - mean.to(wide)) * scale + (
+        0 if shift is None else shift
+    )
     scaled = weight * scale.reshape(-1, *[1] * (weight.dim() - 1))
     return scaled.to(weight.dtype), folded.to(weight.dtype)
 
