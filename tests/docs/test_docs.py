@@ -65,7 +65,8 @@ def test_every_mark_is_on_a_block_that_can_run(page):
 
 
 @each_page
-def test_code_and_commands_parse(page):
+def test_code_and_commands_parse(page, monkeypatch):
+    monkeypatch.setattr("buildkit.commands.arguments.folder", Path)  # examples need not exist
     for block in blocks(page):
         if block.language == "python":
             ast.parse(block.code)
