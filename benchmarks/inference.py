@@ -8,6 +8,7 @@ The peer's rows need ExecuTorch 1.6.
 """
 
 import argparse
+import faulthandler
 import gc
 import json
 import math
@@ -92,13 +93,14 @@ def time_model(name: str, arguments: argparse.Namespace) -> dict[str, Any]:
     expected = reference_outputs(name, arguments)
     workload = models.on_gpu_in_bfloat16(name, models.build(name, arguments.resnet_weights))
     stock, folder = arguments.folder / name / "stock", arguments.folder / name
+    # libtorch's model goes first: the peer makes its shims global, and they would take its calls.
     loaders = {
+        "best_known": ("libtorch", lambda: contenders.best_known(folder / "libtorch", workload)),
         "peer": ("stock", lambda: contenders.peer(stock, graph=False)),
         "peer_graph": ("stock", lambda: contenders.peer(stock, graph=True)),
         "stock_on_ours": ("stock", lambda: contenders.ours(stock)),
         "ours": ("ours", lambda: contenders.ours(folder / "ours")),
         "ours_autotuned": ("autotuned", lambda: contenders.ours(folder / "autotuned")),
-        "best_known": ("libtorch", lambda: contenders.best_known(folder / "libtorch", workload)),
     }
     results = {"eager": measure(lambda: contenders.eager(workload), workload, expected, 16)}
     for contender, (kind, load) in loaders.items():
@@ -163,6 +165,7 @@ def main() -> int:
     if not torch.cuda.is_available():
         parser.error("this benchmark needs a GPU, and torch sees none")
     if arguments.step:
+        faulthandler.enable()  # A contender that crashes is then named in the log.
         name, kind = arguments.step
         if not arguments.export_only:
             contenders.skip_instruction_set_probes()

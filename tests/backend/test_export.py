@@ -40,7 +40,7 @@ def test_wrong_arguments(arguments, options, message, tmp_path, monkeypatch):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_cuda_export_without_a_gpu(tmp_path):
-    with pytest.raises(Error, match='needs a GPU.*device="cpu"'):
+    with pytest.raises(Error, match=r'needs a GPU.*device="cpu"'):
         executorch_aoti.export(MODEL, (X,), tmp_path)
 
 

@@ -165,7 +165,8 @@ def test_device_memory_running_out_at_load(resnet18):
         import sys, pytest, torch, executorch_aoti
         image = torch.randn(1, 3, 224, 224)
         (expected,) = executorch_aoti.load(sys.argv[1])(image)
-        ballast = torch.empty(torch.cuda.mem_get_info()[0] - 2**24, dtype=torch.uint8, device="cuda")
+        free, _ = torch.cuda.mem_get_info()
+        ballast = torch.empty(free - 2**24, dtype=torch.uint8, device="cuda")
         with pytest.raises(executorch_aoti.OutOfMemoryError):
             executorch_aoti.load(sys.argv[1])
         del ballast

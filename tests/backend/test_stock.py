@@ -82,10 +82,11 @@ def test_through_executorch_runtime(stock, release, ours_first):
             runtime = Runtime.get()
             import executorch_aoti
         assert any("registered first" in str(each.message) for each in caught) == theirs
-        x, y = (torch.tensor(numpy.load(f"{folder}/{name}_0.npy")) for name in ("input", "expected"))
+        names, data = ("input", "expected"), f"{folder}/aoti_cuda_blob.ptd"
+        x, y = (torch.tensor(numpy.load(f"{folder}/{name}_0.npy")) for name in names)
         calls = [executorch_aoti.load(f"{folder}/model.pte")]
         if not theirs:
-            program = runtime.load_program(f"{folder}/model.pte", data_path=f"{folder}/aoti_cuda_blob.ptd")
+            program = runtime.load_program(f"{folder}/model.pte", data_path=data)
             calls.append(lambda x: program.load_method("forward").execute([x]))
         for call in calls:
             for rows in (4, 2, 2, 2):

@@ -33,7 +33,7 @@ def refuse_if_stale() -> None:
             f"{_installed(package) or 'none'} is installed. {REBUILD}."
         )
 
-    # ExecuTorch's C++ interface changes between releases; the part of torch's that we use is stable.
+    # ExecuTorch's C++ interface changes between releases; our part of torch's is stable.
     if _installed("executorch") != INFO["executorch"]:
         raise ImportError(change("executorch"))
     if _installed("torch") not in (None, INFO["torch"]):

@@ -54,6 +54,7 @@ def run_in_python(program: Path, inputs: list[Path]) -> tuple[list[str], list[An
 
 def run_in_runner(program: Path, inputs: list[Path]) -> tuple[list[str], list[Any]]:
     with tempfile.TemporaryDirectory() as folder:
+        command: list[str | Path]
         command = [_build.FOLDER / "bin" / "executor_runner", program, "--output-dir", folder]
         command += [f"--input={path}" for path in inputs]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -90,7 +91,9 @@ def check(folder: Path) -> dict[str, object]:
         raise Error(f"no part of {program} ran on this package's delegates")
     if len(outputs) < len(expected):
         raise Error(f"{program} has {len(outputs)} outputs, but {len(expected)} are recorded")
-    errors = [relative_error(got, numpy.load(path)) for got, path in zip(outputs, expected)]
+    errors = [
+        relative_error(got, numpy.load(path)) for got, path in zip(outputs, expected, strict=False)
+    ]
     if not all(error <= TOLERANCE for error in errors):
         raise Error(f"the outputs differ from eager PyTorch's by {errors}, past {TOLERANCE}")
     device = BACKENDS[backends[0]]

@@ -30,7 +30,7 @@ def targeting(settings: Settings) -> Iterator[tuple[list[int], int]]:
         return
 
     # Inductor compiles for the present GPU only, and embeds what it stores here.
-    store = CudaKernelParamCache.set
+    store: Any = CudaKernelParamCache.set
 
     def store_fatbin(
         key: str, params: Any, cubin: bytes, kind: str, *rest: Any, **named: Any

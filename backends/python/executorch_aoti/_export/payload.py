@@ -40,7 +40,7 @@ def package(
 
     def weight(name: str) -> bytes:
         tensor = tensors[name]
-        storage = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().cpu())
+        storage = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().cpu())  # type: ignore[no-untyped-call]
         data = storage.numpy().tobytes()
         # Equal constants are stored once. Equal caches are not the same cache.
         key = f"{tensor.device.type}:{hashlib.sha256(data).hexdigest()}"

@@ -114,7 +114,7 @@ def convolve(
         margins = [(amount, amount) for amount in _per_dimension(amounts, rank)]
 
     if output_padding is not None:
-        # The same as a plain convolution, with the kernel flipped, of the input spread out by zeros.
+        # It equals a plain convolution, with the kernel flipped, of the input spread by zeros.
         extras = _per_dimension(output_padding, rank)
         margins = [
             (reach - before, reach - after + extra - (step - 1))
@@ -123,7 +123,7 @@ def convolve(
             )
         ]
         image, steps = _spread(image, steps), [1] * rank
-        weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+        weight = torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
         weight = weight.flip(list(range(2, 2 + rank)))
     if any(before != after or before < 0 for before, after in margins):
         image = functional.pad(image, [amount for pair in reversed(margins) for amount in pair])
@@ -216,6 +216,6 @@ def _patches(image: Tensor, sizes: Sequence[int]) -> Tensor:
     for dimension in range(rank, 0, -1):
         size = sizes[dimension - 1]
         count = image.shape[dimension] // size
-        image = image.narrow(dimension, 0, count * size).unflatten(dimension, (count, size))
+        image = torch.unflatten(image.narrow(dimension, 0, count * size), dimension, (count, size))
     order = [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1]
     return image.permute(order).flatten(rank + 1)

@@ -9,7 +9,9 @@ from torch.fx import Node, map_arg
 def named_arguments(node: Node) -> dict[str, Any]:
     """An ATen call's arguments by name, with the defaults filled in."""
     schema = node.target._schema.arguments  # type: ignore[union-attr]
-    given = dict(zip((argument.name for argument in schema), node.args)) | dict(node.kwargs)
+    given = dict(zip((argument.name for argument in schema), node.args, strict=False)) | dict(
+        node.kwargs
+    )
     return {argument.name: given.get(argument.name, argument.default_value) for argument in schema}
 
 
