@@ -82,6 +82,7 @@ def test_the_host_flavour_under_threads(stateful, sanitizers, tmp_path, monkeypa
     # The sanitizer cannot see into these libraries' own thread pools.
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    monkeypatch.setenv("TSAN_OPTIONS", f"suppressions='{NATIVE / 'tsan.supp'}'")
     done = run("setarch", "-R", program, stateful.path)
     assert done.returncode == 0, done.stderr[-4000:]
 
