@@ -43,7 +43,7 @@ class Decoder(nn.Module):
             """All that transformers asks of a cache, once it has the mask and the positions."""
 
             def update(
-                self, keys: Tensor, values: Tensor, layer: int, *_: Any
+                self, keys: Tensor, values: Tensor, layer: int, *_: Any, **__: Any
             ) -> tuple[Tensor, Tensor]:
                 return (
                     caches[layer].keys.index_copy_(2, positions, keys),

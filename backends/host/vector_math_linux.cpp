@@ -11,11 +11,11 @@ namespace {
 
 using Table = std::map<std::string, void*>;
 
-#define AOTI_UNARY_MATH(X)                                                                \
-  X(acos)                                                                                 \
-  X(acosh)                                                                                \
-  X(asin) X(asinh) X(atan) X(atanh) X(cos) X(cosh) X(erf) X(erfc) X(exp) X(exp2) X(expm1) \
-      X(lgamma) X(log) X(log10) X(log1p) X(log2) X(sin) X(sinh) X(tan) X(tanh)
+// clang-format off
+#define AOTI_UNARY_MATH(X) \
+  X(acos) X(acosh) X(asin) X(asinh) X(atan) X(atanh) X(cos) X(cosh) X(erf) X(erfc) X(exp) \
+  X(exp2) X(expm1) X(lgamma) X(log) X(log10) X(log1p) X(log2) X(sin) X(sinh) X(tan) X(tanh)
+// clang-format on
 #define AOTI_BINARY_MATH(X) X(atan2) X(copysign) X(fmod) X(hypot) X(nextafter) X(pow)
 
 // One lane at a time. The attribute decides which registers a vector is passed in.
