@@ -90,8 +90,9 @@ def _input_rule(example: torch.Tensor, ranges: Mapping[Any, Any], symbols: dict[
     def dimension(size: int | torch.SymInt) -> bytes:
         if isinstance(size, int):
             return struct.pack("<qqi", size, size, -1)
-        expression = size.node.expr
-        bounds = bound_sympy(expression, {**size.node.shape_env.var_to_range, **ranges})
+        node: Any = size.node
+        expression = node.expr
+        bounds = bound_sympy(expression, {**node.shape_env.var_to_range, **ranges})
         # torch traces a dynamic size as if it were at least 2, and accepts 1 when it runs.
         lowest = int(bounds.lower) if bounds.lower > 2 else min(int(bounds.lower), 1)
         highest = int(bounds.upper) if bounds.upper < _UNBOUNDED else _UNBOUNDED
