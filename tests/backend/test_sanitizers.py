@@ -95,6 +95,8 @@ def test_the_host_flavour_under_threads(stateful, sanitizers, tmp_path, monkeypa
 def test_our_kernels_under_compute_sanitizer(
     operators, half_operators, stock_programs, tool, which
 ):
+    if (tool, which) == ("racecheck", 1):
+        pytest.xfail("racecheck 13.0 ends in an internal error here, whichever kernels it checks")
     path = (operators.path, half_operators.path, stock_programs / "1.5.1/fallbacks/model.pte")[
         which
     ]
