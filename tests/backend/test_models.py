@@ -83,9 +83,20 @@ def test_whisper_matches_transformers(device, whisper):
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng to speak")
 def test_whisper_transcribes_speech(whisper, tmp_path):
     wav = tmp_path / "speech.wav"
-    run("espeak-ng", "-v", "en-us", "-s", "140", "-w", wav, "Hello world, this is a test.")
-    text = whisper_example.transcribe(whisper.load(), whisper_example.read_features(str(wav)))
-    assert "this is a test" in text.lower()
+    run("espeak-ng", "-v", "en-us", "-s", "140", "-w", wav, "Good morning. One, two, three.")
+    features = whisper_example.read_features(str(wav))
+    text = whisper_example.transcribe(whisper.load(), features)
+
+    # The tiny model mishears some of this synthetic voice, so eager's transcript is the reference.
+    tokens = list(whisper_example.PROMPT)
+    with torch.no_grad():
+        encoded = whisper.model.model.encoder(features)
+        while tokens[-1] != whisper_example.END and len(tokens) < whisper_example.MAX_TOKENS:
+            step = whisper.model(encoder_outputs=encoded, decoder_input_ids=torch.tensor([tokens]))
+            tokens.append(int(step.logits[0, -1].argmax()))
+    processor = whisper_example.WhisperProcessor.from_pretrained(whisper_example.NAME)
+    assert text == processor.decode(tokens, skip_special_tokens=True).strip()
+    assert "good morning" in text.lower()
 
 
 @pytest.mark.parametrize("kind", ["text", "multimodal"])
