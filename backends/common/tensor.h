@@ -39,6 +39,9 @@ struct Tensor {
   // Strides of dimensions of size one never matter.
   bool has_strides(const Shape& other) const;
   bool is_contiguous() const;
+  bool is_laid_out_as(const Tensor& other) const {
+    return dtype == other.dtype && sizes == other.sizes && has_strides(other.strides);
+  }
 
   // Whether the elements fill their span, in any order of dimensions.
   bool is_dense() const;

@@ -6,8 +6,7 @@ namespace executorch_aoti::ops {
 
 // Whether one memcpy does it.
 inline bool is_byte_copy(const Tensor& to, const Tensor& from) {
-  return to.dtype == from.dtype && to.sizes == from.sizes && to.has_strides(from.strides) &&
-         to.is_dense();
+  return to.is_laid_out_as(from) && to.is_dense();
 }
 
 struct CopyElement {

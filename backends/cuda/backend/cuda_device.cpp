@@ -30,6 +30,13 @@ uint32_t architecture_of(int index) {
   return static_cast<uint32_t>(10 * major + minor);
 }
 
+size_t room_for(const Tensor& input) { return round_up(input.nbytes(), kInputAlignment); }
+
+bool is_staged(const Tensor& to, const Tensor& from) {
+  return from.place == Place::kHost &&
+         (from.nbytes() <= kLargestStagedInput || !ops::is_byte_copy(to, from));
+}
+
 Tensor from_pool(MemoryPool& pool, const Tensor& like, Place place, cudaStream_t stream) {
   return make_tensor(like.sizes, contiguous_strides(like.sizes), like.dtype, place,
                      [&](size_t bytes) { return pool.take(bytes, stream); });
@@ -133,7 +140,7 @@ void CudaDevice::follow(cudaStream_t caller) {
 std::vector<Tensor> CudaDevice::place_inputs(const std::vector<Input>& inputs) {
   std::vector<size_t> offsets{0};
   for (const Input& input : inputs) {
-    offsets.push_back(offsets.back() + round_up(input.tensor.nbytes(), kInputAlignment));
+    offsets.push_back(offsets.back() + room_for(input.tensor));
   }
   if (offsets.back() > inputs_.size || arena_.outgrown()) {
     wait();
@@ -151,38 +158,42 @@ std::vector<Tensor> CudaDevice::place_inputs(const std::vector<Input>& inputs) {
 
 CudaDevice::Source CudaDevice::upload(const std::vector<Input>& inputs,
                                       const std::vector<Tensor>& placed) {
-  // Staged bytes that are not queued yet. Small neighbours go up together.
+  size_t staged_bytes = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (is_staged(placed[i], inputs[i].tensor)) staged_bytes += room_for(placed[i]);
+  }
+  if (staged_bytes && std::exchange(upload_in_flight_, false)) uploaded_.synchronize();
+  staging_.reserve(staged_bytes, allocate_pinned);
+  Source source = staged_bytes ? Source::kStaging : Source::kDevice;
+
+  // Staged neighbours go up together: these bytes of the staging memory, to this address.
   size_t begin = 0;
   size_t end = 0;
+  void* to = nullptr;
   const auto flush = [&] {
-    if (begin < end) copy_bytes(inputs_.at(begin), staging_.at(begin), end - begin, stream_.get());
-    begin = end;
+    if (begin < end) copy_bytes(to, staging_.at(begin), end - begin, stream_.get());
+    begin = end = round_up(end, kInputAlignment);
   };
-  Source source = Source::kDevice;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& from = inputs[i].tensor;
     if (from.numel() == 0) continue;
-    if (from.place == Place::kCuda) {
-      flush();
-      copy_on_device(placed[i], from, stream_.get());
+    if (is_staged(placed[i], from)) {
+      if (begin == end) to = placed[i].data();
+      const size_t offset = round_up(end, kInputAlignment);
+      end = offset + from.nbytes();
+      copy_on_host(Tensor::borrow(staging_.at(offset), from.sizes, placed[i].strides, from.dtype,
+                                  Place::kHost),
+                   from);
       continue;
     }
-    if (from.nbytes() > kLargestStagedInput && ops::is_byte_copy(placed[i], from)) {
-      flush();
+    flush();
+    if (from.place == Place::kCuda) {
+      copy_on_device(placed[i], from, stream_.get());
+    } else {
       EXECUTORCH_AOTI_CUDA_CHECK(cudaMemcpyAsync(placed[i].data(), from.data(), from.nbytes(),
                                                  cudaMemcpyHostToDevice, stream_.get()));
       source = Source::kCallers;
-      continue;
     }
-    source = std::max(source, Source::kStaging);
-    if (std::exchange(upload_in_flight_, false)) uploaded_.synchronize();
-    staging_.reserve(inputs_.size, allocate_pinned);
-    const auto offset = static_cast<size_t>(placed[i].data<char>() - inputs_.at(0));
-    if (begin == end) begin = offset;
-    end = offset + from.nbytes();
-    copy_on_host(Tensor::borrow(staging_.at(offset), from.sizes, placed[i].strides, from.dtype,
-                                Place::kHost),
-                 from);
   }
   flush();
   return source;

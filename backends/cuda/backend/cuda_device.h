@@ -58,7 +58,7 @@ class CudaDevice final : public Device {
   bool upload_in_flight_ = false;
   Arena arena_;
   Block inputs_;   // On the device, where the graphs read them.
-  Block staging_;  // Pinned, with the same offsets.
+  Block staging_;  // Pinned, for the host inputs that we stage.
   MemoryPool device_results_{allocate_device};
   MemoryPool pinned_results_{allocate_pinned};
   GraphCache graphs_;

@@ -20,20 +20,25 @@ struct Piece {
   size_t bytes;
 };
 
-}  // namespace
-
-bool upload_with_threads(const std::vector<Transfer>& transfers, int device_index) {
+std::vector<Piece> in_pieces(const std::vector<Transfer>& transfers) {
   std::vector<Piece> pieces;
-  size_t total = 0;
   for (const auto& [to, from] : transfers) {
     for (size_t done = 0; done < to.nbytes(); done += kPieceBytes) {
       pieces.push_back({to.data<char>() + done, from.data<char>() + done,
                         std::min(kPieceBytes, to.nbytes() - done)});
     }
-    total += to.nbytes();
   }
+  return pieces;
+}
+
+}  // namespace
+
+bool upload_with_threads(const std::vector<Transfer>& transfers, int device_index) {
+  size_t total = 0;
+  for (const Transfer& each : transfers) total += each.to.nbytes();
   if (total < kFewestBytes) return false;
 
+  const std::vector<Piece> pieces = in_pieces(transfers);
   const Memory pinned = allocate_pinned(kThreads * kPieceBytes);
   std::atomic<size_t> next = 0;
   const auto work = [&](char* staging) {

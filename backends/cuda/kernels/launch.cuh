@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cuda/kernels/overlap.cuh"
+#include "cuda/kernels/overlap_support.h"
 
 namespace executorch_aoti::cuda {
 
@@ -36,7 +37,8 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, void* strea
   overlap.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config = {};
   config.attrs = &overlap;
-  config.numAttrs = compiled_architecture() >= kFirstOverlappingArchitecture;
+  config.numAttrs =
+      compiled_architecture() >= kFirstOverlappingArchitecture && driver_can_overlap();
   config.gridDim = blocks;
   config.blockDim = threads;
   config.stream = static_cast<cudaStream_t>(stream);

@@ -1,6 +1,7 @@
 #include <executorch_aoti/cuda_platform.h>
 
 #include <cstdio>
+#include <cstring>
 
 namespace executorch_aoti::cuda {
 namespace {
@@ -23,6 +24,8 @@ const char* advice_for(cudaError_t status) {
   }
 }
 
+std::string function_in(const char* call) { return {call, std::strcspn(call, "(")}; }
+
 }  // namespace
 
 const char* CudaOutOfMemory::what() const noexcept {
@@ -33,7 +36,7 @@ void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   static_cast<void>(cudaGetLastError());  // Or the next launch would report it again.
   if (status == cudaErrorMemoryAllocation) throw CudaOutOfMemory();
-  throw CudaError(std::string(call) + " failed: " + cudaGetErrorString(status) +
+  throw CudaError(function_in(call) + " failed: " + cudaGetErrorString(status) +
                   advice_for(status));
 }
 

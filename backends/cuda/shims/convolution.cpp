@@ -86,8 +86,13 @@ Descriptor pointwise_step(const Descriptor& input, const std::optional<Descripto
   function
       .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE,
            addend ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD)
-      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-      .finalize();
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+  if (!addend) {
+    // By default its ReLU turns NaN into zero, which torch's does not.
+    function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION,
+                 CUDNN_PROPAGATE_NAN);
+  }
+  function.finalize();
   Descriptor step(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
   step.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, input)
@@ -161,11 +166,8 @@ Candidate choose(const Problem& problem) {
   if (const auto small = problem.as_small(); small && context().may_tune) {
     for (const auto& tiling : small->tilings()) candidates.push_back({tiling, true});
   }
-  size_t largest = 0;
-  for (const Candidate& each : candidates) largest = std::max(largest, each.workspace_bytes());
-  const Memory workspace = candidates.size() > 1 ? device().allocate(largest) : nullptr;
-  return candidates[fastest(candidates.size(),
-                            [&](size_t i) { candidates[i].run(problem, workspace.get()); })];
+  return fastest_of(candidates, &Candidate::workspace_bytes,
+                    [&](const Candidate& each, void* workspace) { each.run(problem, workspace); });
 }
 
 Tensor convolve(ops::Convolution conv) {

@@ -1,5 +1,7 @@
 #include "cuda/shims/cudnn_graph.h"
 
+#include <executorch_aoti/cuda_platform.h>
+
 #include <algorithm>
 
 #include "common/shim.h"
@@ -11,9 +13,11 @@ namespace {
 
 constexpr int64_t kMaxWorkspace = 256 << 20;
 
+std::string wheel() { return concat("nvidia-cudnn-cu", CUDART_VERSION / 1000); }
+
 struct Api {
-  SharedLibrary library =
-      open_vendor_library("cudnn", CUDNN_MAJOR, concat("nvidia-cudnn-cu", CUDART_VERSION / 1000));
+  // Not libcudnn, which only forwards to this one, and ends the process if it cannot load it.
+  SharedLibrary library = open_vendor_library("cudnn_graph", CUDNN_MAJOR, wheel());
   AOTI_VENDOR_FUNCTION(cudnnBackendCreateDescriptor)
   AOTI_VENDOR_FUNCTION(cudnnBackendDestroyDescriptor)
   AOTI_VENDOR_FUNCTION(cudnnBackendExecute)
@@ -32,13 +36,26 @@ const Api& api() {
   return instance;
 }
 
-void check(cudnnStatus_t status, const char* call) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  AOTI_CHECK(status != CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED, MemoryAllocationFailed,
-             "CUDA is out of memory, in ", call, ". Free memory on the GPU and try again");
+std::string describe(cudnnStatus_t status) {
   char detail[512] = "";
   api().cudnnGetLastErrorString(detail, sizeof(detail));
-  AOTI_FAIL(Internal, call, " failed: ", api().cudnnGetErrorString(status), ". ", detail);
+  return concat(api().cudnnGetErrorString(status), ". ", detail);
+}
+
+// These faults are the machine's, and say nothing about the problem that cuDNN was given.
+void check_machine(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) throw CudaOutOfMemory();
+  AOTI_CHECK(status != CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED &&
+                 status != CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH,
+             NotFound, "cuDNN's parts are missing or of different versions (", describe(status),
+             "). Take other copies of it off the library path, or run `pip install "
+             "--force-reinstall ",
+             wheel(), "`");
+}
+
+void check(cudnnStatus_t status, const char* call) {
+  check_machine(status);
+  AOTI_CHECK(status == CUDNN_STATUS_SUCCESS, Internal, call, " failed: ", describe(status));
 }
 
 // One for each GPU, for the life of the process.
@@ -127,7 +144,9 @@ Descriptor& Descriptor::finalize() {
 }
 
 bool Descriptor::try_finalize() {
-  return api().cudnnBackendFinalize(raw()) == CUDNN_STATUS_SUCCESS;
+  const cudnnStatus_t status = api().cudnnBackendFinalize(raw());
+  check_machine(status);
+  return status == CUDNN_STATUS_SUCCESS;
 }
 
 int64_t Descriptor::get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,

@@ -4,6 +4,7 @@
 #include <executorch_aoti/cuda_platform.h>
 
 #include "common/shim.h"
+#include "cuda/kernels/overlap_support.h"
 #include "cuda/shims/vendor.h"
 
 namespace executorch_aoti::cuda {
@@ -32,7 +33,8 @@ class LoadedModule {
  public:
   explicit LoadedModule(CUmodule module) : module_(module) {
     CUfunction marker = nullptr;
-    awaits_ = driver().cuModuleGetFunction(&marker, module, kAwaitsMarker) == CUDA_SUCCESS;
+    may_overlap_ = driver_can_overlap() &&
+                   driver().cuModuleGetFunction(&marker, module, kAwaitsMarker) == CUDA_SUCCESS;
   }
   LoadedModule(const LoadedModule&) = delete;
   ~LoadedModule() {
@@ -40,14 +42,14 @@ class LoadedModule {
     warn(static_cast<cudaError_t>(driver().cuModuleUnload(module_)), "cuModuleUnload");
   }
 
-  bool awaits_earlier_kernels() const { return awaits_; }
+  bool may_overlap() const { return may_overlap_; }
 
  private:
   // Our exporter adds this to each module whose kernel it made wait: see _export/kernels.py.
   static constexpr const char* kAwaitsMarker = "executorch_aoti_awaits";
 
   CUmodule module_;
-  bool awaits_;
+  bool may_overlap_;
 };
 
 CUresult CUDAAPI load_module(CUmodule* module, const void* image) {
@@ -77,7 +79,7 @@ CUresult CUDAAPI launch_kernel(CUfunction kernel, unsigned grid_x, unsigned grid
   if (const CUresult status = driver().cuFuncGetModule(&module, kernel)) return status;
   const auto found = context().resources.find(module);
   const bool overlaps = found != context().resources.end() &&
-                        static_cast<LoadedModule*>(found->second.get())->awaits_earlier_kernels();
+                        static_cast<LoadedModule*>(found->second.get())->may_overlap();
   CUlaunchAttribute overlap = {};
   overlap.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   overlap.value.programmaticStreamSerializationAllowed = 1;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <variant>
 
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/small_product.h"
@@ -70,11 +71,9 @@ struct Product {
   const void* addend;  // Laid out as `out` is, or null.
   double beta;
   double alpha;
-
-  std::optional<SmallProduct> as_small() const {
-    if (alpha != 1 || (addend && beta != 1)) return std::nullopt;
-    return SmallProduct::of(out, a, b, bias, addend);
-  }
+  std::optional<SmallProduct> small = alpha == 1 && (!addend || beta == 1)
+                                          ? SmallProduct::of(out, a, b, bias, addend)
+                                          : std::nullopt;
 
   uint32_t alignment(const Matrix& matrix) const {
     const auto* start = matrix.tensor.data<char>();
@@ -85,7 +84,7 @@ struct Product {
   }
 
   Shape key() const {
-    Shape key{static_cast<int64_t>(out.tensor.dtype), !bias, !addend, as_small().has_value(),
+    Shape key{static_cast<int64_t>(out.tensor.dtype), !bias, !addend, small.has_value(),
               out.batches()};
     for (const Matrix* m : {&out, &a, &b}) {
       key.insert(key.end(), {m->rows(), m->columns(), m->leading, m->transposed, m->batch_stride(),
@@ -110,27 +109,29 @@ class Plan {
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
       set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
     }
-    const auto found = candidates(product, context().may_tune ? kCandidates : 1);
-    size_t largest = 0;
-    for (const auto& each : found) largest = std::max(largest, each.workspaceSize);
-    const Memory workspace = context().may_tune ? device().allocate(largest) : nullptr;
-    const auto small = context().may_tune ? product.as_small() : std::nullopt;
-    const auto tilings = small ? small->tilings() : std::vector<SmallProduct::Tiling>();
-    const auto choose = [&](size_t i) {
-      tiling_ = i < found.size() ? std::nullopt : std::optional(tilings[i - found.size()]);
-      choice_ = tiling_ ? cublasLtMatmulHeuristicResult_t{} : found[i];
-    };
-    choose(fastest(found.size() + tilings.size(), [&](size_t i) {
-      choose(i);
-      launch(product, workspace.get());
-    }));
+    const auto found = algorithms(product, context().may_tune ? kCandidates : 1);
+    std::vector<Kernel> kernels(found.begin(), found.end());
+    if (product.small && context().may_tune) {
+      for (const auto& tiling : product.small->tilings()) kernels.emplace_back(tiling);
+    }
+    kernel_ = fastest_of(kernels, workspace_bytes, [&](const Kernel& kernel, void* workspace) {
+      launch(kernel, product, workspace);
+    });
   }
 
   void run(const Product& product) {
-    launch(product, device().scratch(choice_.workspaceSize).get());
+    launch(kernel_, product, device().scratch(workspace_bytes(kernel_)).get());
   }
 
  private:
+  using Algorithm = cublasLtMatmulHeuristicResult_t;
+  using Kernel = std::variant<Algorithm, SmallProduct::Tiling>;
+
+  static size_t workspace_bytes(const Kernel& kernel) {
+    const auto* algorithm = std::get_if<Algorithm>(&kernel);
+    return algorithm ? algorithm->workspaceSize : 0;
+  }
+
   static cublasLtMatrixLayoutOpaque_t layout(const Matrix& m) {
     cublasLtMatrixLayoutOpaque_t layout;
     AOTI_CUBLAS(cublasLtMatrixLayoutInit_internal, &layout, sizeof(layout),
@@ -152,7 +153,7 @@ class Plan {
     AOTI_CUBLAS(cublasLtMatmulDescSetAttribute, &operation_, attribute, &value, sizeof(value));
   }
 
-  std::vector<cublasLtMatmulHeuristicResult_t> candidates(const Product& product, int count) {
+  std::vector<Algorithm> algorithms(const Product& product, int count) {
     cublasLtMatmulPreferenceOpaque_t preference;
     AOTI_CUBLAS(cublasLtMatmulPreferenceInit_internal, &preference, sizeof(preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -166,7 +167,7 @@ class Plan {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, product.alignment(product.a));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, product.alignment(product.out));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, product.alignment(product.out));
-    std::vector<cublasLtMatmulHeuristicResult_t> found(count);
+    std::vector<Algorithm> found(count);
     AOTI_CUBLAS(cublasLtMatmulAlgoGetHeuristic, handle_, &operation_, &b_, &a_, &out_, &out_,
                 &preference, count, found.data(), &count);
     found.resize(count);
@@ -177,8 +178,11 @@ class Plan {
     return found;
   }
 
-  void launch(const Product& product, void* workspace) {
-    if (tiling_) return product.as_small().value().run(*tiling_, device().stream());
+  void launch(const Kernel& kernel, const Product& product, void* workspace) {
+    if (const auto* tiling = std::get_if<SmallProduct::Tiling>(&kernel)) {
+      return product.small.value().run(*tiling, device().stream());
+    }
+    const auto& algorithm = std::get<Algorithm>(kernel);
     if (product.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
     const bool wide = product.out.tensor.dtype == DType::k_float64;
     const auto alpha = static_cast<float>(product.alpha);
@@ -188,15 +192,14 @@ class Plan {
                 wide ? static_cast<const void*>(&product.alpha) : &alpha, product.b.tensor.data(),
                 &b_, product.a.tensor.data(), &a_,
                 wide ? static_cast<const void*>(&product.beta) : &beta,
-                product.addend ? product.addend : out, &out_, out, &out_, &choice_.algo, workspace,
-                choice_.workspaceSize, static_cast<cudaStream_t>(device().stream()));
+                product.addend ? product.addend : out, &out_, out, &out_, &algorithm.algo,
+                workspace, algorithm.workspaceSize, static_cast<cudaStream_t>(device().stream()));
   }
 
   cublasLtHandle_t handle_;
   cublasLtMatmulDescOpaque_t operation_;
   cublasLtMatrixLayoutOpaque_t out_, a_, b_;
-  cublasLtMatmulHeuristicResult_t choice_;
-  std::optional<SmallProduct::Tiling> tiling_;
+  Kernel kernel_;
 };
 
 // One for each GPU, shared by all models, for the life of the process.
@@ -216,10 +219,7 @@ const void* as_bias(const Tensor* addend, const Tensor& out, double beta) {
 
 // Timing overwrites the output, so an addend that is the output itself is copied too.
 Tensor laid_out_as(const Tensor& out, const Tensor& addend) {
-  if (addend.data() != out.data() && addend.dtype == out.dtype && addend.sizes == out.sizes &&
-      addend.has_strides(out.strides)) {
-    return addend;
-  }
+  if (addend.data() != out.data() && addend.is_laid_out_as(out)) return addend;
   const Tensor copy = device().empty(out.sizes, out.strides, out.dtype);
   device().copy(copy, addend);
   return copy;
