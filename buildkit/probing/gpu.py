@@ -27,6 +27,9 @@ _BROKEN = re.compile(
     "Failed to initialize NVML|NVIDIA-SMI has failed|couldn't find libnvidia-ml"
     "|Unable to determine the device handle|fallen off the bus|requires reset"
 )
+# nvidia-smi's manual: no permission, power cable, no driver, interrupts, no NVML, a lost GPU.
+_BROKEN_STATUSES = (4, 8, 9, 10, 12, 15)
+_CORRUPTED_INFOROM = 14  # Only a warning: the GPU is listed, and it runs.
 _CUDA_ERROR_NO_DEVICE, _CUDA_ERROR_STUB_LIBRARY = 100, 34
 
 
@@ -67,8 +70,8 @@ def read_smi(query: Answer, banner: str, visible_setting: str | None) -> Driver:
     said = " ".join(query.text.split())[:300]
     if query.status is None:
         return Driver("unknown", detail=f"nvidia-smi gave no answer in {TIME_LIMIT:.0f} s")
-    if _BROKEN.search(query.text):
-        return Driver("broken", detail=said)
+    if query.status in _BROKEN_STATUSES or _BROKEN.search(query.text):
+        return Driver("broken", detail=said or f"nvidia-smi exited with {query.status}")
     if "No devices were found" in query.text:
         return Driver("working")
     lines = [line for line in query.text.splitlines() if len(line) < 500]
@@ -78,7 +81,7 @@ def read_smi(query: Answer, banner: str, visible_setting: str | None) -> Driver:
         for row in csv.reader([line], skipinitialspace=True)
         if len(row) in (3, 4) and re.match(r"[\d\[]|N/A", row[1])
     ]
-    if query.status or not rows:
+    if query.status not in (0, _CORRUPTED_INFOROM) or not rows:
         return Driver("unknown", detail=f"nvidia-smi exited with {query.status}: {said}")
     visible = visible_indexes(visible_setting, [row[-1] for row in rows])
     gpus = []

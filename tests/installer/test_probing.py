@@ -13,7 +13,7 @@ from buildkit.probing import gpu, installers, system
 from buildkit.probing.compilers import identify, probe_compilers
 from buildkit.probing.indexes import IndexReader
 from buildkit.probing.python import probe_python, target_prefix
-from buildkit.probing.running import ask
+from buildkit.probing.running import Answer, ask
 from buildkit.probing.toolkits import probe_toolkits
 from buildkit.probing.trials import try_libstdcxx
 from tests.installer import machines
@@ -56,6 +56,8 @@ def test_the_driver_is_read_whatever_its_banner(path, version, banner, cuda):
         ("echo Failed to initialize NVML: Driver/library version mismatch; exit 18", "broken"),
         ('echo "NVIDIA-SMI has failed because it couldn\'t communicate"; exit 9', "broken"),
         ("echo Unable to determine the device handle for GPU0: Unknown Error; exit 15", "broken"),
+        ("echo Words that a later driver chooses; exit 8", "broken"),
+        ("exit 12", "broken"),
         ("echo 'Field \"compute_cap\" is not a valid field to query.'; exit 2", "unknown"),
         ("echo hello, world, and, more", "unknown"),
         ("printf '\\377\\376\\0'", "unknown"),
@@ -84,6 +86,11 @@ def test_a_missing_field_is_unknown_and_a_warning_is_skipped(path):
         path / "nvidia-smi", "echo 'WARNING: infoROM is corrupted'\n" + smi_script("Orin, [N/A]")
     )
     assert gpu.probe_driver().gpus == (Gpu("Orin", None),)
+
+
+def test_a_corrupted_inforom_does_not_hide_the_gpu():
+    answer = Answer(14, "WARNING: infoROM is corrupted at gpu 0000:01:00.0\nA100, 8.0, 580.1\n")
+    assert gpu.read_smi(answer, "", None).gpus == (Gpu("A100", 80),)
 
 
 def test_nvidia_smi_is_found_off_path_as_on_wsl(path):
