@@ -14,6 +14,7 @@ buildkit_library(
   executable.cpp
   input_rules.cpp
   payload.cpp
+  shape_conditions.cpp
   tensor.cpp
   tensor_shims.cpp
   weights.cpp

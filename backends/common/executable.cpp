@@ -31,6 +31,7 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
   }
   input_rules_ =
       payload.stock ? recover_input_rules(library.view, input_count()) : std::move(payload.inputs);
+  conditions_ = std::move(payload.conditions);
   AOTI_CHECK(input_rules_.size() == input_count(), InvalidProgram,
              "the payload does not describe this compiled model. Export the program again");
 }
@@ -82,6 +83,7 @@ std::vector<Tensor> Executable::run(const Call& call) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     checker.check(i, input_rules_[i], call.inputs[i].tensor);
   }
+  check_shapes(conditions_, call.inputs);
   const std::lock_guard lock(weights_->mutex());
   const auto entered = device_->enter();
   return device_->call(*model_, call);

@@ -30,6 +30,7 @@ class Executable {
   std::shared_ptr<Weights> weights_;
   std::unique_ptr<CompiledModel> model_;
   std::vector<InputRule> input_rules_;
+  std::vector<ShapeCondition> conditions_;
   bool model_owns_weights_ = false;
 };
 

@@ -112,9 +112,18 @@ InputRule read_input_rule(Reader& reader, bool has_value_range) {
   return rule;
 }
 
+ShapeCondition read_condition(Reader& reader) {
+  ShapeCondition condition;
+  condition.text = reader.string();
+  condition.steps = reader.list(kMaxEntries, "steps in a condition", [&] {
+    return ShapeCondition::Step{reader.read<char>(), reader.read<double>()};
+  });
+  return condition;
+}
+
 Payload parse_binary(std::string_view tag, Reader reader) {
   Payload payload;
-  if (tag == "BKAOTI0001" || tag == "BKAOTI0002") {
+  if (tag == "BKAOTI0001" || tag == "BKAOTI0002" || tag == "BKAOTI0003") {
     payload.stock = false;
     payload.variants = {read_own_variant(reader)};
   } else if (tag == "ETCUDAFQN3") {
@@ -131,6 +140,10 @@ Payload parse_binary(std::string_view tag, Reader reader) {
   if (!payload.stock) {
     payload.inputs = reader.list(kMaxEntries, "inputs",
                                  [&] { return read_input_rule(reader, tag != "BKAOTI0001"); });
+  }
+  if (tag == "BKAOTI0003") {
+    payload.conditions =
+        reader.list(kMaxEntries, "conditions", [&] { return read_condition(reader); });
   }
   AOTI_CHECK(reader.done() && !payload.variants.empty(), InvalidProgram,
              "the delegate's payload is malformed", kExportAgain);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/input_rules.h"
+#include "common/shape_conditions.h"
 #include "common/tensor.h"
 
 namespace executorch_aoti {
@@ -31,6 +32,7 @@ struct Payload {
   std::vector<WeightEntry> weights;
   std::string blob_key;  // Exporters before 1.5 stored all weights as one blob.
   std::vector<InputRule> inputs;
+  std::vector<ShapeCondition> conditions;
 
   // Real code for this architecture if there is any, else PTX that it can compile.
   const Variant& variant_for(uint32_t architecture) const;

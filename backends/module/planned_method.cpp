@@ -23,8 +23,15 @@ void copy_kernel(et::KernelRuntimeContext& context, et::Span<et::EValue*> argume
   }
 }
 
-const et::Kernel kCopyKernels[] = {et::Kernel("et_copy::_h2d_copy.out", copy_kernel),
-                                   et::Kernel("et_copy::_d2h_copy.out", copy_kernel)};
+// The registered ones too, since ExecuTorch logs an error for each operator that this list lacks.
+std::vector<et::Kernel> kernels_with_our_copies() {
+  std::vector<et::Kernel> kernels{et::Kernel("et_copy::_h2d_copy.out", copy_kernel),
+                                  et::Kernel("et_copy::_d2h_copy.out", copy_kernel)};
+  for (const et::Kernel& kernel : et::get_registered_kernels()) {
+    if (std::string_view(kernel.name_).rfind("et_copy::", 0) != 0) kernels.push_back(kernel);
+  }
+  return kernels;
+}
 
 // Zeroed, since ExecuTorch keeps buffers with state here and gives them no first value.
 Memory allocate_planned(size_t bytes) {
@@ -64,7 +71,10 @@ void PlannedMethod::observed(const char* action, Step&& step) {
 PlannedMethod::PlannedMethod(const et::Program& program, const std::string& name,
                              const et::NamedDataMap* data, std::vector<const Delegate*> ours,
                              Observer observer)
-    : name_(name), ours_(std::move(ours)), observer_(std::move(observer)) {
+    : name_(name),
+      ours_(std::move(ours)),
+      observer_(std::move(observer)),
+      kernels_(kernels_with_our_copies()) {
   const auto meta = program.method_meta(name.c_str());
   AOTI_CHECK(meta.ok(), InvalidProgram, "method '", name, "' is damaged. Export it again");
   for (size_t i = 0; i < meta->num_memory_planned_buffers(); ++i) {
@@ -79,7 +89,7 @@ PlannedMethod::PlannedMethod(const et::Program& program, const std::string& name
   memory_.emplace(&method_allocator_, &*planned_, &temporary_allocator_);
   observed("load", [&] {
     auto method = program.load_method(name.c_str(), &*memory_, nullptr, data, nullptr,
-                                      {kCopyKernels, std::size(kCopyKernels)});
+                                      {kernels_.data(), kernels_.size()});
     if (method.ok()) method_.emplace(std::move(*method));
     return method.error();
   });

@@ -3,6 +3,7 @@
 #include <executorch/extension/memory_allocator/malloc_memory_allocator.h>
 #include <executorch/runtime/executor/method.h>
 #include <executorch/runtime/executor/program.h>
+#include <executorch/runtime/kernel/operator_registry.h>
 
 #include "common/delegate.h"
 #include "module/value.h"
@@ -34,6 +35,7 @@ class PlannedMethod {
   std::string name_;
   std::vector<const Delegate*> ours_;
   Observer observer_;
+  std::vector<executorch::runtime::Kernel> kernels_;
   std::vector<Memory> buffers_;
   std::vector<executorch::runtime::Span<uint8_t>> spans_;
   executorch::extension::MallocMemoryAllocator method_allocator_;

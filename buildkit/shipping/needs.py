@@ -19,8 +19,8 @@ _CUBLAS_SHIM = re.compile(r"aoti_torch_cuda_(addmm|mm|bmm|baddbmm)_out")
 _CUDNN_SHIM = "aoti_torch_cuda_convolution_nhwc"
 _OPTIONAL_CUDNN_SHIM = "aoti_torch_cuda_attention"
 _CUDNN_PART = re.compile(
-    r"lib(cudnn_\w+|cublasLt|nvrtc)\.so\.\d+|libnvrtc-builtins\.so\.\d+\.\d+"
-    r"|(cudnn_\w+|cublasLt|nvrtc|nvrtc-builtins)64_[\d_]+\.dll"
+    r"lib(cudnn\w*|cublasLt|nvrtc)\.so\.\d+|libnvrtc-builtins\.so\.\d+\.\d+"
+    r"|(cudnn\w*|cublasLt|nvrtc|nvrtc-builtins)64_[\d_]+\.dll"
 )
 
 
@@ -40,7 +40,7 @@ def _loaded_on_demand(export: Export, installation: Installation) -> list[str]:
         shims = {shim for model in export.models for shim in model.shims}
         if any(map(_CUBLAS_SHIM.fullmatch, shims)):
             names.append(f"cublasLt64_{major}.dll" if windows else f"libcublasLt.so.{major}")
-        cudnn = "cudnn64_9.dll" if windows else "libcudnn.so.9"
+        cudnn = "cudnn_graph64_9.dll" if windows else "libcudnn_graph.so.9"
         installed = libraries.find_library(cudnn, installation.library_folders)
         if _CUDNN_SHIM in shims or (_OPTIONAL_CUDNN_SHIM in shims and installed):
             names.append(cudnn)
@@ -79,7 +79,7 @@ def find_needs(export: Export, installation: Installation) -> Needs:
         needs.files[name] = file
         needs.binaries.append(binary)
         pending += [(each, libraries.run_path(file, binary)) for each in binary.needed]
-        if name.startswith(("libcudnn.", "cudnn64")):
+        if name.startswith(("libcudnn_graph.", "cudnn_graph64")):
             pending += _loaded_by_cudnn([file.parent, *installation.library_folders])
     needs.missing -= set(needs.files)
     return needs

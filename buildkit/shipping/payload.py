@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from buildkit.shipping.cursor import MAX_TEXT_BYTES, Cursor, Malformed
 from buildkit.shipping.fatbin import DeviceCode
 
-OURS = {"BKAOTI0001": 0, "BKAOTI0002": 16}  # with the bytes that follow an input's dimensions
+# With the bytes that follow an input's dimensions.
+OURS = {"BKAOTI0001": 0, "BKAOTI0002": 16, "BKAOTI0003": 16}
 STOCK_1_5 = "ETCUDAFQN3"
 STOCK_1_6 = "ETCUDAFQN0"
 _MAX_VARIANTS = 256
@@ -72,6 +73,9 @@ def _binary(tag: str, cursor: Cursor) -> Payload:
     for _ in range(cursor.count("inputs") if tag in OURS else 0):
         cursor.take(4)
         cursor.take(20 * cursor.count("dimensions", _MAX_DIMENSIONS) + OURS[tag])
+    for _ in range(cursor.count("conditions") if tag == "BKAOTI0003" else 0):
+        cursor.text()
+        cursor.take(9 * cursor.count("steps in a condition"))
     if cursor.position != len(cursor.data) or not variants:
         raise Malformed("has a malformed delegate payload")
     return Payload(tag, tuple(variants), tuple(weights))

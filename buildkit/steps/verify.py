@@ -1,11 +1,8 @@
 """Proves an install by running a model from the installed copy."""
 
 import json
-import os
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +12,11 @@ from buildkit.steps.failures import explain, known_cause, lines_that_matter
 from buildkit.steps.progress import Progress
 
 
-@contextmanager
-def _plainly_named(folder: str) -> Iterator[dict[str, str]]:
-    """torch's compile step cannot take a temporary folder with a space in its path."""
-    if sys.platform != "linux" or " " not in folder:
-        yield {}
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield {"TMPDIR": f"/proc/{os.getpid()}/fd/{descriptor}"}  # a name that needs no link
-    finally:
-        os.close(descriptor)
-
-
 def verify(python: str, device: str, program: Path | None, progress: Progress) -> dict[str, Any]:
     """What `executorch_aoti._verify` found. Isolated, so no folder can shadow a package."""
     command: list[str | Path] = [python, "-I", "-m", "executorch_aoti._verify", "--device", device]
     command += ["--program", program] if program else []
-    with _plainly_named(progress.variables["TMPDIR"]) as env:
-        status, output = progress.attempt(command, env)
+    status, output = progress.attempt(command)
     result: dict[str, Any] = {}
     for line in output.splitlines():
         if line.startswith('{"ok"'):

@@ -5,6 +5,7 @@ export's process. Run this module to export one: NAME DEVICE FOLDER.
 """
 
 import dataclasses
+import math
 import sys
 from pathlib import Path
 
@@ -41,7 +42,8 @@ def of_cases(model, **options):
 def operators(device):
     from tests.backend import operator_models as m
 
-    return of_cases(m.Together(m.Convolutions(), m.Products(), m.Fallbacks(), m.Attention()))
+    kinds = (m.Convolutions, m.Products, m.Fallbacks, m.Substitutes, m.Attention)
+    return of_cases(m.Together(*(kind() for kind in kinds)))
 
 
 @entry
@@ -105,7 +107,7 @@ class Branch(nn.Module):
 
 class Noise(nn.Module):
     def forward(self, x):
-        return x + torch.rand_like(x)
+        return x + torch.rand_like(x), torch.multinomial(x[:4] + torch.arange(4), 3000, True)
 
 
 class Outer(nn.Module):
@@ -160,6 +162,54 @@ def awkward(device):
     methods["lookup"] = (Lookup(), (torch.arange(3).int(), torch.arange(2), torch.arange(2)))
     methods["raw_storage"] = (RawStorage(), (torch.randn(2, 4, 8, 8),))
     shapes = {"outer": ({0: Dim("size", max=2**24)},)}
+    return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
+
+
+class Derived(nn.Module):
+    def forward(self, x, y):
+        return x.view(-1, 2).sum(1) + y[1:]
+
+
+class Parity(nn.Module):
+    def forward(self, x, factor=2):
+        return x * factor if x.shape[0] % 2 else x + 1
+
+
+class Picky(nn.Module):
+    @staticmethod
+    def suits(rows, columns):
+        return (
+            rows * columns <= 300
+            and math.ceil(rows * 2 / 3) < columns
+            and torch.sym_max(rows, columns) - torch.sym_min(rows, columns) >= 2
+            and torch.sym_int(rows * 2.5) > columns
+            and rows**2 > 3 * columns
+        )
+
+    def forward(self, x):
+        return x * 2 if self.suits(*x.shape) else x
+
+
+class RoundingUp(nn.Module):
+    """Tracing assumes nothing here, but Inductor does."""
+
+    def forward(self, x):
+        return nn.functional.avg_pool1d(x[None], 3, 2, ceil_mode=True)
+
+
+@entry
+def assuming(device):
+    """Each method is right for only some of the sizes in its ranges."""
+    half, free = Dim("half", min=1, max=20), {0: Dim.DYNAMIC(max=99)}
+    methods = {
+        "derived": (Derived(), (torch.randn(8), torch.randn(5))),
+        "parity": (Parity(), (torch.randn(7),)),
+        "scaled": (Parity(), (torch.randn(7), 3)),
+        "picky": (Picky(), (torch.randn(9, 14),)),
+        "rounding_up": (RoundingUp(), (torch.randn(19),)),
+    }
+    shapes = {"derived": ({0: 2 * half}, {0: half + 1}), "scaled": (free, None)}
+    shapes |= {"parity": (free,), "rounding_up": (free,), "picky": (free | {1: free[0]},)}
     return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
 
 

@@ -114,6 +114,42 @@ class Fallbacks(Cases):
         return cases
 
 
+class Substitutes(Cases):
+    """Operators that the exporter writes with others."""
+
+    def examples(self):
+        return torch.randn(2, 3, 13, 40), torch.randint(0, 13, (12,))
+
+    def cases(self, x, index):
+        table, offsets = x[0, 0], torch.tensor([0, 0, 5, 9, 12], device=x.device)
+        certain = F.one_hot(index, 13) + 0.0
+        cases = {
+            "adaptive_1d": F.adaptive_avg_pool1d(x[0], 7),
+            "adaptive_2d": F.adaptive_avg_pool2d(x, (3, 6)),
+            "adaptive_3d": F.adaptive_avg_pool3d(x, (1, 5, 50)),
+            "adaptive_maximum": F.adaptive_max_pool2d(x, (2, 3)),
+            "global_maximum": F.adaptive_max_pool2d(x, 1),
+            "even_maximum": F.adaptive_max_pool2d(x, (1, 2)),
+            "even_average": F.adaptive_avg_pool2d(x, (1, 2)),
+            "wide_average": F.avg_pool1d(x[0], 30, 3),
+            "padded_average": F.avg_pool2d(x, 7, (1, 2), 3),
+            "inner_average": F.avg_pool2d(x, 7, (1, 2), 3, count_include_pad=False),
+            "bags_of_rows": F.embedding_bag(index.view(3, 4), table),
+            "weighted_bags": F.embedding_bag(
+                index, table, offsets, mode="sum", per_sample_weights=x[1, 1, 1, :12]
+            ),
+            "masked_scatter": x[0].masked_scatter(x[1, 0, :, :1] > 0, x[1]),
+            "one_draw": torch.multinomial(certain, 1),
+            "repeated_draws": torch.multinomial(certain, 3, replacement=True),
+            "distinct_draws": torch.multinomial(certain + certain.roll(1, 1), 2).sum(1),
+        }
+        for mode in ("sum", "mean", "max"):
+            cases[f"bags_{mode}"] = F.embedding_bag(
+                index % 4, table, offsets, mode=mode, include_last_offset=True, padding_idx=2
+            )
+        return cases
+
+
 class Attention(Cases):
     def examples(self):
         return torch.randn(2, 4, 150, 256), torch.rand(2, 1, 150, 150)

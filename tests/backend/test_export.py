@@ -1,10 +1,13 @@
 import re
+import sys
 from pathlib import Path
 
 import executorch_aoti
 import pytest
 import torch
 from executorch_aoti import Error, InputError, _build
+
+from tests.backend.checks import run
 
 MODEL, X = torch.nn.Linear(4, 4), torch.ones(4)
 
@@ -53,6 +56,36 @@ def test_operators_without_a_shim_fail_by_name_and_keep_the_old_files(tmp_path):
     with pytest.raises(Error, match=r"does not have: .*eigh.*kthvalue"):
         executorch_aoti.export(Unsupported(), (torch.eye(4),), tmp_path, device="cpu")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_shape_that_depends_on_values_is_refused_by_name(tmp_path):
+    class Positive(torch.nn.Module):
+        def forward(self, x):
+            return x[x > 0]
+
+    with pytest.raises(Error, match=r"aten.index.Tensor gives depends on a tensor's values"):
+        executorch_aoti.export(Positive(), (X,), tmp_path, device="cpu")
+
+
+def test_training_mode_and_a_changed_input_are_warned_of(tmp_path, capfd):
+    model = torch.nn.Sequential(torch.nn.ReLU(inplace=True), torch.nn.Dropout())
+    with pytest.warns(UserWarning) as caught:
+        path = executorch_aoti.export(model, (X,), tmp_path, device="cpu")
+    ours = [str(each.message) for each in caught if each.filename == __file__]
+    assert len(ours) == 2 and "model.eval()" in ours[0] and "in place" in ours[1]
+    given = -X
+    changed, _ = executorch_aoti.load(path)(given)
+    assert changed.tolist() == [0] * 4 and given.tolist() == [-1] * 4
+    assert "not found" not in capfd.readouterr().err  # The write-back is a host operator.
+
+
+def test_a_temporary_folder_with_a_space_and_a_quote(device, tmp_path, monkeypatch):
+    folder = tmp_path / "it's mine"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    done = run(sys.executable, "-m", "executorch_aoti._verify", "--device", device)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_shims_cover_the_installed_torchs_headers_and_code_generator():

@@ -1,5 +1,7 @@
 """Each ordinary mistake is a clear error, after which the process still runs good models."""
 
+import contextlib
+import itertools
 import re
 import shutil
 
@@ -70,7 +72,7 @@ def test_a_pair_may_be_renamed(stateful, copy):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b"BKAOTI0002", b"BKAOTI9999", "newer than this backend"),
+        (b"BKAOTI0003", b"BKAOTI9999", "newer than this backend"),
         (b"AotiHostBackend", b"SomeElseBackend", "another backend, SomeElseBackend"),
         (b"aoti_torch_get_strides\0", b"aoti_torch_not_written\0", "lacks: aoti_torch_not_written"),
         (b"\x7fELF\2", b"MZ\0\0\2", "exported for Windows"),
@@ -105,6 +107,7 @@ def test_a_program_for_another_gpu(stateful, copy):
         ((GOOD, GOOD[:2]), "must equal dimension 0 of input 0"),
         ((GOOD, 1.0), "input 1 must be a tensor"),
         ((GOOD, [1.0]), "input 1 is a list"),
+        (({"x": GOOD, "y": GOOD},), "input 0 is a dict.*Unpack it"),
         ((GOOD, numpy.array(["a"])), "input 1 is a .*ndarray"),
         ((GOOD, GOOD.to("meta")), "input 1 is not a dense tensor"),
         ((GOOD, GOOD.to_sparse()), "input 1 is not a dense tensor"),
@@ -129,6 +132,43 @@ def test_an_index_out_of_range(device, awkward, which, value, allowed):
     with pytest.raises(InputError, match=f"input {which} holds {value}.* from {allowed}"):
         lookup(*bad)
     assert error(lookup(*good)[0], awkward.model["lookup"][0](*good)) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("method", "good", "bad", "condition"),
+    [
+        ("derived", [(8, 5), (40, 21), (4, 3)], [(9, 5)], r"input0.shape\[0\] =="),
+        ("derived", [], [(20, 4)], r"input1.shape\[0\]"),
+        ("parity", [(9,), (1,), (99,)], [(8,)], "% 2"),
+        ("rounding_up", [(19,), (5,), (41,)], [(30,)], "// 2"),
+    ],
+)
+def test_sizes_in_range_that_the_model_was_not_compiled_for(
+    device, assuming, method, good, bad, condition
+):
+    run_method, (model, _) = assuming.load().method(method), assuming.model[method]
+    for sizes in bad:
+        with pytest.raises(InputError, match=f"compiled only for shapes where .*{condition}"):
+            run_method(*map(torch.randn, sizes))
+    for sizes in good:
+        inputs = [torch.randn(size) for size in sizes]
+        assert error(run_method(*inputs)[0], model(*inputs)) < 1e-6
+
+
+def test_exactly_the_shapes_that_take_the_traced_branch_are_accepted(assuming):
+    picky, (model, _) = assuming.load().method("picky"), assuming.model["picky"]
+    for shape in itertools.product(range(2, 31), repeat=2):
+        with contextlib.nullcontext() if model.suits(*shape) else pytest.raises(InputError):
+            assert picky(torch.ones(shape))[0].eq(2).all()
+
+
+def test_a_method_that_executorch_runs_recovers_from_an_error(device, assuming):
+    scaled = assuming.load().method("scaled")
+    with pytest.raises(InputError, match="compiled only for"):
+        scaled(torch.ones(8), 3)
+    with pytest.raises(InputError, match="fixed at export"):
+        scaled(torch.ones(7), 4)
+    assert scaled(torch.ones(7), 3)[0].tolist() == [3] * 7
 
 
 def test_wrong_inputs_to_the_runner(device, stateful, tmp_path):
@@ -174,20 +214,47 @@ def test_memory_running_out_during_a_call(device, awkward):
 
 @pytest.mark.gpu
 @pytest.mark.slow  # It fills the GPU, so nothing else may run beside it.
-def test_device_memory_running_out_at_load(resnet18):
+def test_device_memory_running_out_at_every_stage(resnet18):
+    """A little more is free each time: for the weights, the libraries, tuning, then a graph."""
     script = """
-        import sys, pytest, torch, executorch_aoti
-        image = torch.randn(1, 3, 224, 224)
-        (expected,) = executorch_aoti.load(sys.argv[1])(image)
-        free, _ = torch.cuda.mem_get_info()
-        ballast = torch.empty(free - 2**24, dtype=torch.uint8, device="cuda")
-        with pytest.raises(executorch_aoti.OutOfMemoryError):
-            executorch_aoti.load(sys.argv[1])
-        del ballast
-        torch.cuda.empty_cache()
-        assert torch.equal(executorch_aoti.load(sys.argv[1])(image)[0], expected)
+        import sys, torch, executorch_aoti
+        from tests.backend import catalog, checks
+
+        image, path = torch.randn(1, 3, 224, 224), sys.argv[1]
+        expected = catalog.build("resnet18", "cuda").model(image)
+        stages = set()
+        for mebibytes in [*range(16, 160, 2), *range(160, 2048, 32)]:
+            free, _ = torch.cuda.mem_get_info()
+            ballast = torch.empty(free - (mebibytes << 20), dtype=torch.uint8, device="cuda")
+            if not stages:
+                done = checks.run(checks.RUNNER, path)
+                assert done.returncode == 1 and "out of memory" in done.stderr, done.stderr
+            try:
+                stage, module = "load", None
+                module = executorch_aoti.load(path)
+                stage = "call"
+                assert max(checks.error(module(image)[0], expected) for _ in range(3)) < 1e-4
+                stage = "done"
+            except executorch_aoti.OutOfMemoryError:
+                pass
+            except executorch_aoti.Error as error:
+                stage = f"{mebibytes} MiB: {error}"
+            stages.add(stage)
+            if stage == "done":
+                break
+            del ballast, module
+            torch.cuda.empty_cache()
+        assert stages == {"load", "call", "done"}, stages
     """
     run_python(script, resnet18.path)
+
+
+@pytest.mark.gpu
+def test_a_damaged_cudnn(resnet18, tmp_path, monkeypatch):
+    (tmp_path / "libcudnn_graph.so.9").write_bytes(LFS_POINTER)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    done = run(RUNNER, resnet18.path)
+    assert done.returncode == 1 and "pip install nvidia-cudnn" in done.stderr, done.stderr
 
 
 def test_a_build_for_another_executorch_says_what_to_run():

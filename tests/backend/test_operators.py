@@ -45,6 +45,19 @@ def test_random_numbers_are_new_on_every_call(device, awkward):
     assert abs(draws.mean() - 0.5) < 0.05
 
 
+def test_samples_follow_their_weights(device, awkward):
+    _, draws = awkward.load().method("noise")(torch.zeros(512))
+    assert error(draws.bincount() / len(draws), torch.arange(4) / 6) < 0.1
+
+
+def test_nan_passes_through_every_convolution(device, operators, half_operators):
+    for program in (operators, half_operators):
+        image, *rest = program.model.examples()
+        inputs = image.fill_(torch.nan), *rest
+        count = len(program.model.parts[0].cases(image))
+        assert all(output.isnan().any() for output in program.load()(*inputs)[:count])
+
+
 def test_a_branch_is_taken_anew_on_every_call(device, awkward):
     branch = awkward.load().method("branch")
     for sign in (1, 1, 1, -1, 1, -1):

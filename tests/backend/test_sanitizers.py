@@ -52,12 +52,15 @@ def write_seeds(programs, folder):
     return sorted(folder.iterdir())
 
 
-def test_the_parsers_survive_fuzzing(stateful, stock_programs, tmp_path, tmp_path_factory):
+def test_the_parsers_survive_fuzzing(
+    stateful, assuming, stock_programs, tmp_path, tmp_path_factory
+):
     stock = sorted(stock_programs.glob("*/*/model.pte"))
     assert len(stock) == 6
-    seeds = write_seeds([stateful.path, *stock], tmp_path_factory.mktemp("seeds"))
+    seeds = write_seeds([stateful.path, assuming.path, *stock], tmp_path_factory.mktemp("seeds"))
     names = ["common/elf_binding", "common/input_rules", "common/payload", "common/tensor"]
-    sources = [BACKENDS / f"{name}.cpp" for name in (*names, "module/outline", "runner/npy")]
+    names += ["common/shape_conditions", "module/outline", "runner/npy"]
+    sources = [BACKENDS / f"{name}.cpp" for name in names]
     program = compile_with("address,undefined", [*sources, NATIVE / "fuzz_parsers.cpp"], tmp_path)
     done = run(program, os.environ.get("BUILDKIT_FUZZ_ROUNDS", 2000), *seeds)
     assert done.returncode == 0, done.stderr

@@ -26,6 +26,12 @@ def unwrap(inputs: Sequence[Any]) -> tuple[list[object], int, Wrap]:
                 stream, wrap = current or _LEGACY_DEFAULT_STREAM, _to_torch
             arguments.append(_torch_capsule(torch, value, len(arguments)))
             wrap = wrap or _to_torch
+        elif isinstance(value, list | tuple | dict):
+            raise InputError(
+                f"input {len(arguments)} is a {type(value).__name__}, but a program takes each "
+                "tensor as an argument of its own, in the order of the export's examples. Unpack "
+                "it, or make numbers a tensor"
+            )
         elif not hasattr(value, "__dlpack__"):
             arguments.append(value)
         elif value.__dlpack_device__()[0] == _DLPACK_CUDA:

@@ -22,7 +22,12 @@ using Bytes = std::vector<char>;  // Sized exactly, so that the sanitizer sees a
 std::string_view view(const Bytes& bytes) { return {bytes.data(), bytes.size()}; }
 
 const std::map<std::string, void (*)(Bytes)> kParsers = {
-    {".payload", [](Bytes bytes) { parse_payload(view(bytes), "forward").variant_for(90); }},
+    {".payload",
+     [](Bytes bytes) {
+       const Payload payload = parse_payload(view(bytes), "forward");
+       payload.variant_for(90);
+       for (const ShapeCondition& condition : payload.conditions) condition.holds({8, 5});
+     }},
     {".flatbuffer", [](Bytes bytes) { read_outlines(view(bytes)); }},
     {".npy", [](Bytes bytes) { parse_npy(view(bytes), "input"); }},
     {".so",

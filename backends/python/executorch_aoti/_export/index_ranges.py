@@ -29,6 +29,7 @@ _ALONG_A_DIMENSION = {
     aten.scatter_add.default,
     aten.scatter_reduce.two,
 }
+_EMBEDDINGS = {aten.embedding.default, aten.embedding_bag.default, aten.embedding_bag.padding_idx}
 _LIKE_NUMPY = {aten.index.Tensor, aten.index_put.default}
 
 
@@ -53,7 +54,7 @@ def _ranges(node: Node) -> Iterator[tuple[int, int]]:
 
 def _indexed_dimensions(user: Node, node: Node) -> list[int]:
     arguments = list(user.args)
-    if user.target is aten.embedding.default and arguments[1] is node:
+    if user.target in _EMBEDDINGS and arguments[1] is node:
         return [0]
     if user.target in _ALONG_A_DIMENSION and arguments[2] is node:
         return [dimension for dimension in arguments[1:2] if isinstance(dimension, int)]

@@ -13,6 +13,7 @@ from unittest import mock
 import torch
 import torch._inductor
 from torch._inductor import cpu_vec_isa
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from executorch_aoti import _build
@@ -35,8 +36,8 @@ def compile_model(
     settings: Settings,
 ) -> Compiled:
     with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="executorch_aoti_"))
         stack.enter_context(toolchain.applied(settings.device))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="executorch_aoti_"))
         stack.enter_context(torch.no_grad())
         # Attention that no rewrite took is decomposed, and oneDNN's operators live in libtorch.
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
@@ -44,7 +45,11 @@ def compile_model(
         stack.enter_context(_without_instruction_set_probes(settings.device))
         architectures, ptx = stack.enter_context(kernels.targeting(settings))
         options = _options(settings) | {"aot_inductor.output_path": folder}
-        products: Any = torch._inductor.aot_compile(module, examples, options=options)
+        try:
+            products: Any = torch._inductor.aot_compile(module, examples, options=options)
+        except Exception:
+            _refuse_shapes_that_follow_values(module)
+            raise
 
         paths = [Path(each) for each in products if isinstance(each, str)]
         (library,) = (path.read_bytes() for path in paths if path.suffix == ".so")
@@ -106,6 +111,22 @@ def _options(settings: Settings) -> dict[str, Any]:
     }
     known = torch._inductor.config.get_config_copy()
     return options | {name: value for name, value in newer.items() if name in known}
+
+
+def _refuse_shapes_that_follow_values(module: torch.fx.GraphModule) -> None:
+    """torch's own errors for these name neither the operator nor the cause."""
+    names = {
+        str(node.target)
+        for node in module.graph.nodes
+        if torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
+        and free_unbacked_symbols(node.meta.get("val", ()))
+    }
+    if names:
+        raise Error(
+            f"the shape that {', '.join(sorted(names))} gives depends on a tensor's values, as in "
+            "x[x > 0], which is not supported. Keep the shape and mask the values, as with "
+            "torch.where, or do that step outside the model"
+        ) from None
 
 
 def _refuse_missing_shims(library: bytes, paths: list[Path], device: str) -> None:

@@ -14,8 +14,9 @@ from torch.utils._sympy.value_ranges import bound_sympy
 from executorch_aoti._export.aten_graph import AtenModel
 from executorch_aoti._export.inductor import Compiled
 from executorch_aoti._export.settings import Settings
+from executorch_aoti._export.shape_conditions import Condition, conditions_for
 
-_TAG = b"BKAOTI0002"
+_TAG = b"BKAOTI0003"
 _ALIGNMENT = 64  # So that the host flavour can use weights where they are mapped.
 _UNBOUNDED = 2**63 - 1
 
@@ -60,6 +61,7 @@ def package(
         struct.pack("<I", compiled.ptx),
         _list(tensors, weight),
         _list(rules, bytes),
+        _list(conditions_for(model.inputs), _condition),
     )
     return PreprocessResult(
         processed_bytes=b"".join(parts),
@@ -88,6 +90,11 @@ def _view(tensor: torch.Tensor) -> bytes:
         *tensor.shape,
         *tensor.stride(),
     )
+
+
+def _condition(condition: Condition) -> bytes:
+    steps = _list(condition.steps, lambda step: struct.pack("<cd", step[0].encode(), step[1]))
+    return _string(condition.text) + steps
 
 
 def _shape_rule(example: torch.Tensor, ranges: Mapping[Any, Any], symbols: dict[str, int]) -> bytes:

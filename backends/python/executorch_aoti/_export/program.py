@@ -1,5 +1,6 @@
 """`export`: trace the methods, lower them, and write the two files."""
 
+import builtins
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from executorch_aoti._errors import Error, InputError
+from executorch_aoti._export import surprises
 from executorch_aoti._export.partitioner import AotiPartitioner
 from executorch_aoti._export.settings import Settings
 
@@ -50,12 +52,9 @@ def export(
     settings = Settings.checked(str(device), architectures, autotune)
     destination = _writable(Path(folder))
 
-    programs = {
-        name: torch.export.export(
-            module, _dense(examples), dynamic_shapes=shapes.get(name), strict=False
-        )
-        for name, (module, examples) in methods.items()
-    }
+    programs = {name: _trace(*method, shapes.get(name)) for name, method in methods.items()}
+    for name, program in programs.items():
+        surprises.warn_if_training(name, program)
     owners = _buffer_owners(programs)
     lowered = to_edge_transform_and_lower(
         {name: move_to_device_pass(program, "cpu") for name, program in programs.items()},
@@ -66,6 +65,8 @@ def export(
         # AOTInductor takes all of ATen, and picks layouts itself.
         compile_config=EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
     )
+    for name in programs:
+        surprises.warn_if_inputs_change(name, lowered.exported_program(name))
     return _save(lowered.to_executorch(), destination)
 
 
@@ -91,6 +92,16 @@ def _writable(folder: Path) -> Path:
     except OSError as error:
         raise Error(f"cannot write to {folder}: {error.strerror}. Choose another folder") from None
     return folder
+
+
+def _trace(module: torch.nn.Module, examples: Sequence[Any], shapes: Any) -> ExportedProgram:
+    program = torch.export.export(module, _dense(examples), dynamic_shapes=shapes, strict=False)
+    # Lowering renames an argument such as `input`, and then loses track of changes made to it.
+    signature: Any = program.module_call_graph[0].signature
+    signature.forward_arg_names = [
+        f"{name}_" if hasattr(builtins, name) else name for name in signature.forward_arg_names
+    ]
+    return program
 
 
 def _dense(examples: Sequence[Any]) -> tuple[Any, ...]:

@@ -1,6 +1,7 @@
 """The toolkit and compiler that the install chose, so that export works in a new shell."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 from torch._inductor import config
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch.utils import cpp_extension
 
 from executorch_aoti._errors import Error
@@ -31,6 +33,17 @@ def recorded_environment() -> dict[str, str]:
     }
 
 
+@functools.cache
+def _plainly_named(folder: str) -> str:
+    """torch's compile commands split at a space or a quote, so such a folder gets another name.
+
+    The descriptor stays open, since torch remembers paths from one export to the next.
+    """
+    if not re.search(r"[\s'\"\\]", folder):
+        return folder
+    return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
+
+
 @contextlib.contextmanager
 def applied(device: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
@@ -40,16 +53,9 @@ def applied(device: str) -> Iterator[None]:
             raise Error(
                 f"export compiles C++, and {compiler} was not found. Install it, or set CXX"
             )
-        cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")
-        for variable, folder in (
-            ("TMPDIR", tempfile.gettempdir()),
-            ("TORCHINDUCTOR_CACHE_DIR", cache),
-        ):
-            if re.search(r"[\s'\"\\]", folder):
-                raise Error(
-                    f"torch cannot compile in {folder}, whose path has a space or a quote. "
-                    f"Set {variable} to a folder without one"
-                )
+        temporary = _plainly_named(tempfile.gettempdir())
+        os.environ.update(TMPDIR=temporary, TORCHINDUCTOR_CACHE_DIR=_plainly_named(cache_dir()))
+        stack.enter_context(mock.patch.object(tempfile, "tempdir", temporary))
         # torch read these variables when it was imported.
         stack.enter_context(config.patch({"cpp.cxx": (None, compiler)}))
         home = os.environ.get("CUDA_HOME") or cpp_extension.CUDA_HOME

@@ -1,4 +1,4 @@
-"""Graph rewrites that lead each heavy operator to a shim.
+"""Graph rewrites that lead each heavy operator to a shim, and others away from libtorch.
 
 A rewrite only points nodes at plain Python functions. Inductor traces through those, and freezing
 then folds whatever they compute from weights alone.
@@ -7,7 +7,15 @@ then folds whatever they compute from weights alone.
 from torch.fx import GraphModule
 
 from executorch_aoti._export.aten_graph import graphs
-from executorch_aoti._export.rewrites import attention, convolution, layouts, products, siblings
+from executorch_aoti._export.rewrites import (
+    attention,
+    convolution,
+    layouts,
+    lookups,
+    pooling,
+    products,
+    siblings,
+)
 
 
 def rewrite(module: GraphModule, device: str) -> None:
@@ -16,6 +24,8 @@ def rewrite(module: GraphModule, device: str) -> None:
         for node in targets:
             convolution.rewrite(node)
             products.rewrite(node)
+            pooling.rewrite(node)
+            lookups.rewrite(node)
             if device == "cuda":
                 attention.rewrite(node)
         siblings.merge(each.graph)

@@ -1,6 +1,5 @@
 """Every convolution becomes one channels-last operator, with its norm, residual and ReLU."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,13 @@ from torch.nn import functional
 
 from executorch_aoti._errors import Error
 from executorch_aoti._export.operators import convolution_nhwc
-from executorch_aoti._export.rewrites.nodes import named_arguments, redirect, sole_user
+from executorch_aoti._export.rewrites.nodes import (
+    named_arguments,
+    per_dimension,
+    redirect,
+    sole_first_result,
+    sole_user,
+)
 
 aten = torch.ops.aten
 
@@ -59,8 +64,8 @@ def _take_norm(chain: list[Node]) -> dict[str, Any]:
         return {}
     nodes = [norm]
     if norm.target is not aten.batch_norm.default:
-        first = sole_user(norm, operator.getitem)
-        if first is None or first.args[1] != 0:
+        first = sole_first_result(norm)
+        if first is None:
             return {}
         nodes.append(first)
     chain += nodes
@@ -105,17 +110,17 @@ def convolve(
     rank = weight.dim() - 2
     batched = image.dim() == weight.dim()
     image = image if batched else image[None]
-    steps, gaps = _per_dimension(stride or [1], rank), _per_dimension(dilation or [1], rank)
+    steps, gaps = per_dimension(stride or [1], rank), per_dimension(dilation or [1], rank)
     reaches = [gap * (size - 1) for gap, size in zip(gaps, weight.shape[2:], strict=True)]
     if padding == "same":
         margins = [(reach // 2, reach - reach // 2) for reach in reaches]
     else:
         amounts = [0] if padding is None or isinstance(padding, str) else padding
-        margins = [(amount, amount) for amount in _per_dimension(amounts, rank)]
+        margins = [(amount, amount) for amount in per_dimension(amounts, rank)]
 
     if output_padding is not None:
         # It equals a plain convolution, with the kernel flipped, of the input spread by zeros.
-        extras = _per_dimension(output_padding, rank)
+        extras = per_dimension(output_padding, rank)
         margins = [
             (reach - before, reach - after + extra - (step - 1))
             for reach, (before, after), extra, step in zip(
@@ -143,10 +148,6 @@ def convolve(
         relu,
     ).movedim(-1, 1)
     return out if batched else out[0]
-
-
-def _per_dimension(values: Sequence[int], rank: int) -> list[int]:
-    return list(values) * rank if len(values) == 1 else list(values)
 
 
 def _spread(image: Tensor, steps: Sequence[int]) -> Tensor:

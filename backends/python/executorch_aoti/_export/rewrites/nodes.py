@@ -1,5 +1,7 @@
+"""What the rewrites share."""
+
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +15,15 @@ def named_arguments(node: Node) -> dict[str, Any]:
         node.kwargs
     )
     return {argument.name: given.get(argument.name, argument.default_value) for argument in schema}
+
+
+def per_dimension(values: Sequence[int], rank: int) -> list[int]:
+    return list(values) * rank if len(values) == 1 else list(values)
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """In float32 at least, as torch's own operators accumulate."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def constant_value(node: Node) -> Any:
@@ -43,6 +54,19 @@ def sole_user(node: Node, *operators: object) -> Node | None:
     """The node's only user, if that calls one of the operators."""
     users = list(node.users)
     return users[0] if len(users) == 1 and users[0].target in operators else None
+
+
+def sole_first_result(node: Node) -> Node | None:
+    """Of an operator with several results, the first, if no other is used."""
+    first = sole_user(node, operator.getitem)
+    return first if first is not None and first.args[1] == 0 else None
+
+
+def redirect_first_result(node: Node, function: Callable[..., Any], /, **arguments: Any) -> None:
+    """The function gives only the first result, so the node stays if another is used."""
+    if first := sole_first_result(node):
+        redirect(first, function, **arguments)
+        node.graph.erase_node(node)
 
 
 def redirect(node: Node, function: Callable[..., Any], /, **arguments: Any) -> None:

@@ -1,0 +1,69 @@
+"""Lookups and sampling that Inductor leaves to libtorch, written with operators that it takes."""
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.nn import functional
+
+from executorch_aoti._export.rewrites.nodes import (
+    named_arguments,
+    redirect,
+    redirect_first_result,
+    widened,
+)
+
+aten = torch.ops.aten
+
+_BAG_REDUCTIONS = ("sum", "mean", "amax")  # By torch's number for the mode.
+
+
+def rewrite(node: Node) -> None:
+    if node.target in (aten.embedding_bag.default, aten.embedding_bag.padding_idx):
+        given = named_arguments(node)
+        del given["scale_grad_by_freq"], given["sparse"]
+        redirect_first_result(node, embedding_bag, **given)
+    elif node.target is aten.multinomial.default:
+        weights, count, replacement, _ = named_arguments(node).values()
+        redirect(node, multinomial, weights=weights, count=count, replacement=replacement)
+    elif node.target is aten.masked_scatter.default:
+        x, mask, source = named_arguments(node).values()
+        redirect(node, masked_scatter, x=x, mask=mask, source=source)
+
+
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    mode: int,
+    per_sample_weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int | None = None,
+) -> Tensor:
+    bags = offsets.shape[0] - include_last_offset
+    starts = offsets.new_zeros(indices.shape[0] + 1).index_add(0, offsets, torch.ones_like(offsets))
+    bag_of_row = starts.cumsum(0)[:-1] - 1
+    if padding_idx is not None:
+        bag_of_row = bag_of_row.where(indices != padding_idx, bags)
+    rows = widened(functional.embedding(indices, weight))
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights[:, None]
+    # One more bag takes the rows that belong to none.
+    reduced = rows.new_zeros(bags + 1, rows.shape[1]).scatter_reduce(
+        0, bag_of_row[:, None].expand_as(rows), rows, _BAG_REDUCTIONS[mode], include_self=False
+    )
+    return reduced[:-1].to(weight.dtype)
+
+
+def multinomial(weights: Tensor, count: int, replacement: bool) -> Tensor:
+    """A race between exponential clocks, each as fast as its weight."""
+    rates = weights[..., None, :].expand(*weights.shape[:-1], count if replacement else 1, -1)
+    speeds = rates / -torch.rand(rates.shape, device=weights.device).clamp(min=1e-30).log()
+    return speeds.argmax(-1) if replacement or count == 1 else speeds[..., 0, :].topk(count).indices
+
+
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = aten.broadcast_tensors([x, mask])
+    if source.numel() == 0:
+        return x.clone()
+    places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
+    return source.flatten()[places].view(x.shape).where(mask, x)

@@ -1,0 +1,96 @@
+"""Pooling over large or uneven windows, which Inductor leaves to libtorch."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.nn import functional
+
+from executorch_aoti._export.rewrites.nodes import (
+    named_arguments,
+    per_dimension,
+    redirect,
+    redirect_first_result,
+    widened,
+)
+
+aten = torch.ops.aten
+
+_ADAPTIVE_AVERAGE = {getattr(aten, f"adaptive_avg_pool{rank}d").default for rank in (1, 2, 3)}
+_ADAPTIVE_MAXIMUM = {getattr(aten, f"adaptive_max_pool{rank}d").default for rank in (1, 2, 3)}
+_RANK_OF_AVERAGE = {getattr(aten, f"avg_pool{rank}d").default: rank for rank in (1, 2, 3)}
+_LARGEST_INDUCTOR_WINDOW = 25
+
+
+def rewrite(node: Node) -> None:
+    if node.target in _ADAPTIVE_AVERAGE | _ADAPTIVE_MAXIMUM:
+        _rewrite_adaptive(node)
+    elif node.target in _RANK_OF_AVERAGE:
+        _rewrite_average(node, _RANK_OF_AVERAGE[node.target])
+
+
+def _rewrite_adaptive(node: Node) -> None:
+    given = named_arguments(node)
+    x, counts = given["self"], given["output_size"]
+    if _inductor_takes(x.meta["val"].shape[-len(counts) :], counts):
+        return
+    if node.target in _ADAPTIVE_MAXIMUM:
+        redirect_first_result(node, adaptive_pool, x=x, counts=counts, maximum=True)
+    else:
+        redirect(node, adaptive_pool, x=x, counts=counts, maximum=False)
+
+
+def _inductor_takes(sizes: Sequence[int], counts: Sequence[int]) -> bool:
+    if not all(isinstance(count, int) for count in counts) or set(counts) == {1}:
+        return True
+    pairs = list(zip(sizes, counts, strict=True))
+    is_even = all(statically_known_true(size % count == 0) for size, count in pairs)
+    window = math.prod((size + 2 * count - 2) // count for size, count in pairs)
+    return len(pairs) < 3 and (is_even or statically_known_true(window <= _LARGEST_INDUCTOR_WINDOW))
+
+
+def _rewrite_average(node: Node, rank: int) -> None:
+    given = named_arguments(node)
+    widths, steps, margins = (
+        per_dimension(given[name] or given["kernel_size"], rank)
+        for name in ("kernel_size", "stride", "padding")
+    )
+    is_plain = not given["ceil_mode"] and given.get("divisor_override") is None
+    is_fixed = all(isinstance(width, int) for width in widths)
+    if is_plain and is_fixed and widths != steps and math.prod(widths) > _LARGEST_INDUCTOR_WINDOW:
+        axes = list(zip(widths, steps, margins, strict=True))
+        counts_padding = given["count_include_pad"]
+        redirect(node, average_pool, x=given["self"], axes=axes, counts_padding=counts_padding)
+
+
+def adaptive_pool(x: Tensor, counts: Sequence[int], maximum: bool) -> Tensor:
+    """Each dimension in turn, through masks: indices of dynamic sizes take minutes to compile."""
+    out = widened(x)
+    for dimension, count in enumerate(counts, start=x.dim() - len(counts)):
+        size, rows = x.shape[dimension], out.movedim(dimension, -1)[..., None, :]
+        windows, places = (torch.arange(each, device=x.device) for each in (count, size))
+        starts, ends = windows * size // count, ((windows + 1) * size + count - 1) // count
+        inside = (starts[:, None] <= places) & (places < ends[:, None])
+        if maximum:
+            out = rows.where(inside, -math.inf).amax(-1)
+        else:
+            out = rows.where(inside, 0).sum(-1) / (ends - starts)
+        out = out.movedim(-1, dimension)
+    return out.to(x.dtype)
+
+
+def average_pool(x: Tensor, axes: Sequence[tuple[int, int, int]], counts_padding: bool) -> Tensor:
+    """Each of the last dimensions has a window's width, a step and a margin."""
+    out = widened(x)
+    for dimension, axis in enumerate(axes, start=x.dim() - len(axes)):
+        sums = _window_sums(out.movedim(dimension, -1), *axis)
+        sizes = axis[0] if counts_padding else _window_sums(out.new_ones(x.shape[dimension]), *axis)
+        out = (sums / sizes).movedim(-1, dimension)
+    return out.to(x.dtype)
+
+
+def _window_sums(x: Tensor, width: int, step: int, margin: int) -> Tensor:
+    return functional.pad(x, (margin, margin)).unfold(-1, width, step).sum(-1)
