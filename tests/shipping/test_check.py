@@ -194,7 +194,7 @@ def cuda_export(program, tmp_path):
     [
         ("aoti_torch_cuda_sort_stable", set()),
         ("aoti_torch_cuda_addmm_out", {"libcublasLt"}),
-        ("aoti_torch_cuda_convolution_nhwc", {"libcudnn", "libcublasLt"}),
+        ("aoti_torch_cuda_convolution_nhwc", {"libcudnn_graph", "libcublasLt"}),
     ],
 )
 def test_vendor_libraries_are_needed_only_when_called(cuda_export, shim, vendors):
@@ -204,7 +204,7 @@ def test_vendor_libraries_are_needed_only_when_called(cuda_export, shim, vendors
     needs = find_needs(cuda_export(shim), installation)
     names = {name.partition(".")[0] for name in needs.files}
     assert needs.missing == set()
-    assert names & {"libcudnn", "libcublasLt"} == vendors
+    assert names & {"libcudnn_graph", "libcublasLt"} == vendors
     assert {"libaoti_cuda_backend", "libcudart"} <= names
     assert "libscipy_openblas" not in names
 
