@@ -27,6 +27,8 @@ TOLERANCE = 2e-2
 # Thirty layers of seeded weights compound bfloat16's rounding, in eager too.
 DECODE_TOLERANCE = 5e-2
 EXPORTS = ("stock", "ours", "libtorch")
+# Or a contender that mallocs a large output would pay for fresh pages on every call.
+KEEP_FREED_PAGES = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 Results = dict[str, dict[str, dict[str, float]]]  # By model, contender and figure.
 
@@ -42,7 +44,7 @@ class Step:
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*command, arguments.resnet_weights or ""],
-                env=os.environ | cold,
+                env=os.environ | cold | (KEEP_FREED_PAGES if step.startswith("time:") else {}),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE if step.startswith("time:") else log,
                 stderr=log,

@@ -1,5 +1,6 @@
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -49,6 +50,19 @@ class MemoryFile {
 // one is the text of its last error, which is far less to lose.
 int skip_destructor(void (*)(void*), void*, void*) { return 0; }
 
+// OpenMP's idle threads would crash if their library went with the last model. And a forked child
+// would wait for ever for the threads that it lacks, so they are ended first.
+void look_after_openmp() {
+  const std::unique_ptr<void, int (*)(void*)> openmp(
+      dlopen("libgomp.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE), dlclose);
+  if (!openmp) return;
+  static const auto pause =
+      reinterpret_cast<int (*)(int)>(dlsym(openmp.get(), "omp_pause_resource_all"));
+  constexpr int kSoftPause = 1;
+  [[maybe_unused]] static const bool registered =
+      pause && pthread_atfork([] { pause(kSoftPause); }, nullptr, nullptr) == 0;
+}
+
 std::string advice_for(const std::string& reason) {
   if (reason.find("GLIBC") != std::string::npos || reason.find("CXXABI") != std::string::npos) {
     return "It was exported on a newer Linux than this one: export it on one as old as this";
@@ -72,9 +86,7 @@ SharedLibrary SharedLibrary::from_memory(std::string_view image, const Binder& b
     AOTI_FAIL(DelegateInvalidCompatibility, "the compiled model cannot be loaded here: ", reason,
               ". ", advice_for(reason));
   }
-  // OpenMP's idle threads would crash if their library went with the last model.
-  if (void* openmp = dlopen("libgomp.so.1", RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE))
-    dlclose(openmp);
+  look_after_openmp();
   return SharedLibrary({handle, dlclose});
 }
 

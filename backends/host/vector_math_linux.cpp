@@ -34,7 +34,7 @@ using Table = std::map<std::string, void*>;
       for (size_t i = 0; i < kCount; ++i) x[i] = function(x[i], y[i]); \
       return x;                                                        \
     }                                                                  \
-  };
+  }
 
 // glibc's vector library passes arguments in the same way, and is several times as fast.
 void add(Table& table, const std::string& name, const char* arguments, char isa, bool is_float,
@@ -56,16 +56,19 @@ void add(Table& table, const std::string& name, const char* arguments, char isa,
 
 // `isa` is the instruction set's letter in the vector function ABI.
 template <template <class> class Lanes>
-void add_functions(Table& table,
-                   char isa){AOTI_UNARY_MATH(AOTI_ADD_UNARY) AOTI_BINARY_MATH(AOTI_ADD_BINARY)}
+void add_functions(Table& table, char isa) {
+  AOTI_UNARY_MATH(AOTI_ADD_UNARY);
+  AOTI_BINARY_MATH(AOTI_ADD_BINARY);
+}
+
 #ifdef __x86_64__
-AOTI_DEFINE_LANES(Avx2, 32, __attribute__((target("avx2"))))
-    AOTI_DEFINE_LANES(Avx512, 64, __attribute__((target("avx512f"))))
+AOTI_DEFINE_LANES(Avx2, 32, __attribute__((target("avx2"))));
+AOTI_DEFINE_LANES(Avx512, 64, __attribute__((target("avx512f"))));
 #else
-AOTI_DEFINE_LANES(Neon, 16, )
+AOTI_DEFINE_LANES(Neon, 16, );
 #endif
 
-        Table make_table() {
+Table make_table() {
   Table table;
 #ifdef __x86_64__
   add_functions<Avx2>(table, 'd');

@@ -18,7 +18,8 @@ Method::Parameter describe_input(const et::MethodMeta& meta, size_t index, bool 
   const auto tensor = meta.input_tensor_meta(index);
   AOTI_CHECK(tensor.ok(), InvalidProgram, "input ", index, " is damaged. Export the program again");
   parameter.rule.dtype = static_cast<DType>(tensor->scalar_type());
-  for (int64_t size : tensor->sizes()) {
+  parameter.planned_sizes.assign(tensor->sizes().begin(), tensor->sizes().end());
+  for (int64_t size : parameter.planned_sizes) {
     parameter.rule.dimensions.push_back({is_static ? size : 0, size});
   }
   parameter.dimension_order.assign(tensor->dim_order().begin(), tensor->dim_order().end());
@@ -54,7 +55,10 @@ Method::Method(const et::Program& program, const MethodOutline& outline,
   shortcut_ = find_shortcut();
   for (size_t i = 0; shortcut_ && i < shortcut_->input_for_argument.size(); ++i) {
     auto& dimensions = parameters_[shortcut_->input_for_argument[i]].rule.dimensions;
-    for (size_t d : executables()[0]->input_rule(i).fixed_dimensions) {
+    const InputRule& compiled = executables()[0]->input_rule(i);
+    // ExecuTorch bounds a size that has no maximum by the example's, for memory that goes unused.
+    if (compiled.dtype) dimensions = compiled.dimensions;
+    for (size_t d : compiled.fixed_dimensions) {
       if (d < dimensions.size()) dimensions[d].min = dimensions[d].max;
     }
   }

@@ -11,6 +11,7 @@ class Method {
   struct Parameter {
     bool is_tensor = false;
     InputRule rule;
+    Shape planned_sizes;  // The largest that ExecuTorch has memory for.
     std::vector<uint8_t> dimension_order;
   };
 

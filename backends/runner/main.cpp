@@ -33,11 +33,9 @@ std::vector<Value> make_inputs(const Options& options,
   for (const auto& parameter : parameters) {
     AOTI_CHECK(parameter.is_tensor, NotSupported, "the runner passes only tensors, and input ",
                inputs.size(), " is not one. Call this method from Python");
-    Shape sizes;
-    for (const auto& dimension : parameter.rule.dimensions) sizes.push_back(dimension.max);
     int64_t one = 1;
-    inputs.emplace_back(converted(Tensor::borrow(&one, {}, {}, DType::k_int64, Place::kHost), sizes,
-                                  *parameter.rule.dtype));
+    inputs.emplace_back(converted(Tensor::borrow(&one, {}, {}, DType::k_int64, Place::kHost),
+                                  parameter.planned_sizes, *parameter.rule.dtype));
   }
   return inputs;
 }

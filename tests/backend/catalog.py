@@ -161,7 +161,7 @@ def awkward(device):
     methods = {"branch": (Branch(), x), "noise": (Noise(), x), "outer": (Outer(), x)}
     methods["lookup"] = (Lookup(), (torch.arange(3).int(), torch.arange(2), torch.arange(2)))
     methods["raw_storage"] = (RawStorage(), (torch.randn(2, 4, 8, 8),))
-    shapes = {"outer": ({0: Dim("size", max=2**24)},)}
+    shapes = {"outer": ({0: Dim("size")},)}
     return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
 
 

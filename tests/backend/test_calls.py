@@ -43,6 +43,12 @@ def test_more_shapes_than_graphs_are_kept_for(device, stateful):
         assert error(module(x, y)[0], linear(x) + y) < 1e-5
 
 
+def test_a_size_without_a_maximum_may_pass_the_examples(device, awkward):
+    x = torch.rand(2000)
+    assert error(awkward.load().method("outer")(x)[0], x * x.max()) < 1e-6
+    assert "float32[512]" in run(RUNNER, awkward.path, "--method=outer").stdout
+
+
 def test_outputs_outlive_later_calls_and_the_module(device, stateful):
     module, linear = stateful.load(), stateful.model["forward"][0].linear
     inputs = [pair(300) for _ in range(8)]

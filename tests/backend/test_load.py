@@ -59,6 +59,20 @@ def test_the_gil_is_released_during_a_call(awkward):
     run_python(script, awkward.path)
 
 
+def test_a_forked_worker_runs_a_module_that_its_parent_has_run(awkward, monkeypatch):
+    script = """
+        import os, signal, sys, numpy, executorch_aoti
+        outer, x = executorch_aoti.load(sys.argv[1]).method("outer"), numpy.ones(2000, "float32")
+        outer(x)
+        if (worker := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(0 if (outer(x)[0] == 1).all() else 1)
+        assert os.waitpid(worker, 0)[1] == 0 and (outer(x)[0] == 1).all()
+    """
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    run_python(script, awkward.path)
+
+
 def test_unloading_leaves_no_descriptor_mapping_or_file(device, stateful, tmp_path, monkeypatch):
     def held():
         maps = Path("/proc/self/maps").read_text()

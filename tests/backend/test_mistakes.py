@@ -61,6 +61,11 @@ def test_weights_from_another_export(device, stateful, awkward, copy):
     assert executorch_aoti.load(copy, data=stateful.path.with_suffix(".ptd"))(GOOD, GOOD)
 
 
+def test_the_contents_in_place_of_the_path(stateful):
+    with pytest.raises(InputError, match="not its contents"):
+        executorch_aoti.load(stateful.path.read_bytes())
+
+
 def test_a_pair_may_be_renamed(stateful, copy):
     for suffix in (".ptd", ".pte"):
         renamed = copy.with_suffix(suffix).rename(
@@ -140,7 +145,7 @@ def test_an_index_out_of_range(device, awkward, which, value, allowed):
         ("derived", [(8, 5), (40, 21), (4, 3)], [(9, 5)], r"input0.shape\[0\] =="),
         ("derived", [], [(20, 4)], r"input1.shape\[0\]"),
         ("parity", [(9,), (1,), (99,)], [(8,)], "% 2"),
-        ("rounding_up", [(19,), (5,), (41,)], [(30,)], "// 2"),
+        ("rounding_up", [(19,), (5,), (41,)], [(30,)], "(//|%) 2"),
     ],
 )
 def test_sizes_in_range_that_the_model_was_not_compiled_for(

@@ -13,6 +13,8 @@ const char* advice_for(cudaError_t status) {
     case cudaErrorSystemDriverMismatch:
     case cudaErrorStubLibrary:
       return ". This program needs an NVIDIA GPU and its driver: `buildkit doctor` checks both";
+    case cudaErrorInitializationError:
+      return ". A forked process cannot use its parent's CUDA: start workers with 'spawn'";
     case cudaErrorInvalidDevice:
       return ". There is no GPU of that number: check CUDA_VISIBLE_DEVICES";
     case cudaErrorNoKernelImageForDevice:

@@ -156,8 +156,12 @@ Candidate choose(const Problem& problem) {
   const Descriptor plain =
       convolution_step(problem, cudnn::tensor(kOutput, channels_second(out.sizes, out.dtype)));
   for (auto& plan : cudnn::make_plans({plain}, wanted)) candidates.push_back({plan, false});
-  AOTI_CHECK(!candidates.empty(), NotSupported, "cuDNN has no kernel to convolve ",
-             to_string(problem.conv.input.sizes), " with ", to_string(problem.conv.weight.sizes));
+  if (candidates.empty()) {
+    blame_a_full_gpu("planning a convolution");
+    AOTI_FAIL(NotSupported, "cuDNN has no kernel to convolve ", to_string(problem.conv.input.sizes),
+              " with ", to_string(problem.conv.weight.sizes),
+              ". Check that all of its libraries are installed");
+  }
   // A fused kernel can be far slower than the two, so it is taken only on a measurement.
   if (context().may_tune && problem.has_epilogue() && out.dtype != DType::k_float64) {
     for (auto& plan : cudnn::make_plans(fused_steps(problem), wanted))

@@ -54,15 +54,21 @@ void check_machine(cudnnStatus_t status) {
 }
 
 void check(cudnnStatus_t status, const char* call) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
   check_machine(status);
-  AOTI_CHECK(status == CUDNN_STATUS_SUCCESS, Internal, call, " failed: ", describe(status));
+  blame_a_full_gpu(call);
+  AOTI_FAIL(Internal, call, " failed: ", describe(status));
 }
 
 // One for each GPU, for the life of the process.
 cudnnHandle_t handle() {
   static std::map<int, cudnnHandle_t> handles;
   cudnnHandle_t& found = handles[device().index()];
-  if (!found) AOTI_CUDNN(cudnnCreate, &found);
+  if (!found) {
+    cudnnHandle_t created = nullptr;  // Kept only on success, so that a later call tries again.
+    AOTI_CUDNN(cudnnCreate, &created);
+    found = created;
+  }
   AOTI_CUDNN(cudnnSetStream, found, static_cast<cudaStream_t>(device().stream()));
   return found;
 }

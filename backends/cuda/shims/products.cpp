@@ -1,5 +1,6 @@
 // Matrix products on cuBLASLt, or on our kernel for small ones where that measures faster.
 #include <cublasLt.h>
+#include <executorch_aoti/cuda_platform.h>
 
 #include <algorithm>
 #include <mutex>
@@ -42,10 +43,10 @@ const Cublas& cublas() {
 }
 
 void check(cublasStatus_t status, const char* call) {
-  AOTI_CHECK(status != CUBLAS_STATUS_ALLOC_FAILED, MemoryAllocationFailed,
-             "CUDA is out of memory, in ", call, ". Free memory on the GPU and try again");
-  AOTI_CHECK(status == CUBLAS_STATUS_SUCCESS, Internal, call,
-             " failed: ", cublas().cublasLtGetStatusString(status));
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw CudaOutOfMemory();
+  blame_a_full_gpu(call);
+  AOTI_FAIL(Internal, call, " failed: ", cublas().cublasLtGetStatusString(status));
 }
 
 cudaDataType_t data_type(DType dtype) {

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kLaunchesPerTiming = 8;
 constexpr int kTimings = 3;
+constexpr size_t kRoomForALibrary = 64 << 20;  // For its streams and the kernels that it loads.
 
 // The library's own ranking stands unless another is clearly quicker, so noise changes little.
 constexpr float kClearGain = 0.97f;
@@ -52,6 +53,15 @@ SharedLibrary open_vendor_library(const std::string& name, int major, const std:
     AOTI_FAIL(NotFound, "this model calls ", name, ", which could not be loaded (", failure.what(),
               "). Run `pip install ", wheel, "`");
   }
+}
+
+void blame_a_full_gpu(const char* call) {
+  static_cast<void>(cudaGetLastError());  // The library may have left its error there.
+  size_t free = 0;
+  size_t total = 0;
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+  AOTI_CHECK(free >= kRoomForALibrary, MemoryAllocationFailed, "CUDA is out of memory: ", call,
+             " failed with ", free >> 20, " MiB free. Free memory on the GPU and try again");
 }
 
 size_t fastest(size_t count, const std::function<void(size_t)>& launch) {

@@ -29,6 +29,9 @@ Function* required_function(const SharedLibrary& library, const char* name) {
 void require_cublas();
 void require_cudnn();
 
+// For a vendor's failure that names no cause. Fails as out of memory if the GPU is all but full.
+void blame_a_full_gpu(const char* call);
+
 // Times `launch(i)` for each candidate, as it would run inside a graph, and returns the quickest.
 // A candidate that throws is passed over, unless all do. Each must be safe to run again and again.
 size_t fastest(size_t count, const std::function<void(size_t)>& launch);

@@ -76,6 +76,8 @@ def _check_methods(methods: Mapping[str, Any], shapes: Any) -> None:
     for name, method in methods.items():
         if not (isinstance(method, tuple | list) and len(method) == 2):
             raise InputError(f"method {name!r} must be a pair: (module, inputs)")
+        if isinstance(method[0], ExportedProgram):
+            raise InputError(f"{name!r} is an ExportedProgram. Pass its .module()")
         if not isinstance(method[0], torch.nn.Module):
             raise InputError(f"{name!r} is a {type(method[0]).__name__}, not a torch.nn.Module")
         if not isinstance(method[1], tuple | list):

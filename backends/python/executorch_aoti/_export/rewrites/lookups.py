@@ -41,17 +41,17 @@ def embedding_bag(
 ) -> Tensor:
     bags = offsets.shape[0] - include_last_offset
     starts = offsets.new_zeros(indices.shape[0] + 1).index_add(0, offsets, torch.ones_like(offsets))
-    bag_of_row = starts.cumsum(0)[:-1] - 1
+    # Counted from 1, since Inductor tunes kernels on zeros. Rows of no bag go first or last.
+    bag_of_row = starts.cumsum(0)[:-1]
     if padding_idx is not None:
-        bag_of_row = bag_of_row.where(indices != padding_idx, bags)
+        bag_of_row = bag_of_row.where(indices != padding_idx, 0)
     rows = widened(functional.embedding(indices, weight))
     if per_sample_weights is not None:
         rows = rows * per_sample_weights[:, None]
-    # One more bag takes the rows that belong to none.
-    reduced = rows.new_zeros(bags + 1, rows.shape[1]).scatter_reduce(
+    reduced = rows.new_zeros(bags + 2, rows.shape[1]).scatter_reduce(
         0, bag_of_row[:, None].expand_as(rows), rows, _BAG_REDUCTIONS[mode], include_self=False
     )
-    return reduced[:-1].to(weight.dtype)
+    return reduced[1:-1].to(weight.dtype)
 
 
 def multinomial(weights: Tensor, count: int, replacement: bool) -> Tensor:
