@@ -161,7 +161,9 @@ def awkward(device):
     methods = {"branch": (Branch(), x), "noise": (Noise(), x), "outer": (Outer(), x)}
     methods["lookup"] = (Lookup(), (torch.arange(3).int(), torch.arange(2), torch.arange(2)))
     methods["raw_storage"] = (RawStorage(), (torch.randn(2, 4, 8, 8),))
-    shapes = {"outer": ({0: Dim("size")},)}
+    patches = nn.Sequential(nn.Conv2d(3, 4, 4, 4), nn.AdaptiveAvgPool2d(3))
+    methods["patches"] = (patches, (torch.randn(2, 3, 16, 24),))
+    shapes = {"outer": ({0: Dim("size")},), "patches": (dict.fromkeys((0, 2, 3), Dim.DYNAMIC),)}
     return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
 
 

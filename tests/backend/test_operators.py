@@ -65,6 +65,13 @@ def test_a_branch_is_taken_anew_on_every_call(device, awkward):
         assert error(branch(x)[0], x.sin() if sign > 0 else x * 2) < 1e-6
 
 
+def test_patches_and_pooling_at_sizes_that_they_do_not_divide(device, awkward):
+    (model, _), patches = awkward.model["patches"], awkward.load().method("patches")
+    for shape in [(1, 3, 8, 8), (3, 3, 41, 30), (2, 3, 16, 24)]:
+        x = torch.randn(shape)
+        assert error(patches(x)[0], model(x)) < 1e-5
+
+
 def test_as_strided_sees_the_layouts_that_eager_has(device, awkward):
     model, (x,) = awkward.model["raw_storage"]
     for got, wanted in zip(awkward.load().method("raw_storage")(x), model(x), strict=True):

@@ -187,6 +187,11 @@ def _convolve_channels_last(
 ) -> Tensor:
     stride, padding, dilation = geometry
     tiles = stride == list(weight.shape[1:-1]) and set(dilation) == {1} and set(padding) == {0}
+    # Cutting a dynamic size into patches would make torch assume that they divide it.
+    tiles &= all(
+        step == 1 or isinstance(size, int)
+        for step, size in zip(stride, image.shape[1:-1], strict=True)
+    )
     if tiles and groups == 1 and residual is None and not relu:
         return functional.linear(_patches(image, stride), weight.flatten(1), bias)
     if len(stride) == 1:
