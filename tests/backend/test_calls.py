@@ -46,6 +46,9 @@ def test_more_shapes_than_graphs_are_kept_for(device, stateful):
 def test_a_size_without_a_maximum_may_pass_the_examples(device, awkward):
     x = torch.rand(2000)
     assert error(awkward.load().method("outer")(x)[0], x * x.max()) < 1e-6
+
+
+def test_the_runner_takes_the_examples_size_where_there_is_no_maximum(awkward):
     assert "float32[512]" in run(RUNNER, awkward.path, "--method=outer").stdout
 
 

@@ -76,7 +76,7 @@ def load(
     `data` is its `.ptd`, by default the one beside it. `device` is "cpu", "cuda", "cuda:N" or a
     `torch.device`, by default what the program was exported for.
     """
-    if isinstance(path, bytes) and b"\0" in path:
+    if isinstance(path, bytes) and 0 in path:
         raise InputError("load takes the path of a .pte, not its contents. Write it to a file")
     wanted = None if device is None else re.fullmatch(r"(cpu|cuda)(?::(\d{1,4}))?", str(device))
     if device is not None and not wanted:

@@ -62,8 +62,8 @@ def multinomial(weights: Tensor, count: int, replacement: bool) -> Tensor:
 
 
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    x, mask = aten.broadcast_tensors([x, mask])
+    mask = mask & torch.ones_like(x, dtype=torch.bool)  # Either may be broadcast.
     if source.numel() == 0:
-        return x.clone()
+        return x.expand_as(mask).clone()
     places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
-    return source.flatten()[places].view(x.shape).where(mask, x)
+    return source.flatten()[places].view(mask.shape).where(mask, x)
