@@ -10,7 +10,8 @@ def test_the_generated_pages_are_not_stale():
 
 
 def test_troubleshooting_quotes_messages_that_the_code_prints():
-    code = "".join(file.read_text() for file in ROOT.glob("buildkit/**/*.py"))
+    sources = ["buildkit/**/*.py", "backends/**/*.py", "backends/**/*.cpp"]
+    code = "".join(file.read_text() for pattern in sources for file in ROOT.glob(pattern))
     joined = re.sub(r'"\s+f?"', "", code)
     quoted = re.findall(r"^\| `([^`]+)`", (ROOT / "docs/troubleshooting.md").read_text(), re.M)
     assert len(quoted) > 30
