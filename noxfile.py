@@ -36,7 +36,9 @@ JOBS = {job.toolkit: job for job in matrix.jobs() if job.os == SYSTEM}
 DEFAULT = next(iter(JOBS.values()))
 
 TOOLKIT = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
-TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "nox", "pytest", "pyyaml", "uv"]
+TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "nox", "pyyaml", "uv"]
+TEST_TOOLS += ["pytest", "pytest-xdist"]
+SIDE_BY_SIDE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup"]
 WINE_TESTS = ["tests/installer", "tests/shipping"]
 LINTERS = [
     "clang-format==23.1.*",
@@ -78,7 +80,9 @@ def require_gpu(session: nox.Session) -> None:
 def run_pytest(session: nox.Session, *options: str, executorch: str = DEFAULT.executorch) -> None:
     python = install_product(session, executorch)
     add_packages(session, python, *TOOLKIT, *TEST_TOOLS, *requirements_to_build())
-    session.run(python, "-m", "pytest", *options, *session.posargs)
+    # Or each process that a test starts would compile much of torch again.
+    keep_bytecode = {"PYTHONDONTWRITEBYTECODE": None}
+    session.run(python, "-m", "pytest", *options, *session.posargs, env=keep_bytecode)
 
 
 @product_session
@@ -90,7 +94,7 @@ def tests(session: nox.Session, executorch: str) -> None:
         plan += ["--env", str(ROOT / ".nox" / f"executorch-{executorch}")]
         if subprocess.call(plan, stdout=subprocess.DEVNULL) == errors.Refusal.exit_status:
             session.skip(f"executorch {executorch} cannot be installed here, as said above")
-    run_pytest(session, executorch=executorch)
+    run_pytest(session, *SIDE_BY_SIDE, executorch=executorch)
 
 
 @product_session

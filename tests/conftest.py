@@ -18,8 +18,12 @@ def has_gpu():
     )
 
 
+@pytest.hookimpl(tryfirst=True)  # xdist reads its groups in the same hook.
 def pytest_collection_modifyitems(items):
     for item in items:
+        # One worker makes the exports that these share, and has the GPU to itself.
+        if item.path.parent.name == "backend" or item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.xdist_group("backend"))
         if item.get_closest_marker("gpu") and not has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU, and none was found"))
 
