@@ -37,7 +37,7 @@ DEFAULT = next(iter(JOBS.values()))
 
 TOOLKIT = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
 TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "nox", "pyyaml", "uv"]
-TEST_TOOLS += ["pytest", "pytest-xdist"]
+TEST_TOOLS += ["filelock", "pytest", "pytest-xdist"]
 SIDE_BY_SIDE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup"]
 WINE_TESTS = ["tests/installer", "tests/shipping"]
 LINTERS = [
@@ -61,7 +61,7 @@ def install_product(session: nox.Session, executorch: str = DEFAULT.executorch) 
     """Run the main job, and return its Python. Sessions share the environment: it is gigabytes."""
     prefix = ROOT / ".nox" / f"executorch-{executorch}"
     options = ["--env", prefix, "--executorch", executorch]
-    session.run_install(sys.executable, "install_executorch.py", *options)
+    session.run_install(sys.executable, "install_executorch.py", *options, external=True)
     session.env["VIRTUAL_ENV"] = str(prefix)
     session.env["PATH"] = os.pathsep.join([str(prefix / SCRIPTS), os.environ["PATH"]])
     return prefix / SCRIPTS / "python"
@@ -311,12 +311,13 @@ def lint(session: nox.Session) -> None:
     session.run("zizmor", "--offline", "--quiet", ".github")
 
 
-@product_session
+@nox.session
 def lint_backend_types(session: nox.Session) -> None:
     """Run mypy on the Python package of the backend, against the torch that it is used with."""
-    python = install_product(session)
-    add_packages(session, python, *(pin for pin in LINTERS if pin.startswith("mypy")))
-    session.run(python, "-m", "mypy", "--ignore-missing-imports", "backends/python/executorch_aoti")
+    # Not in the product's environment, which any new package would have verified again.
+    session.install(*(pin for pin in LINTERS if pin.startswith("mypy")))
+    options = ["--ignore-missing-imports", "--python-executable", install_product(session)]
+    session.run("mypy", *options, "backends/python/executorch_aoti")
 
 
 @nox.session(venv_backend="none")

@@ -22,6 +22,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
+      - run: sudo apt-get update && sudo apt-get install -y espeak-ng
       - run: nox -s "$SESSION"
         env:
           SESSION: ${{ matrix.session }}

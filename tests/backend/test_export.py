@@ -80,6 +80,7 @@ def test_training_mode_and_a_changed_input_are_warned_of(tmp_path, capfd):
     assert "not found" not in capfd.readouterr().err  # The write-back is a host operator.
 
 
+@pytest.mark.slow
 def test_a_temporary_folder_with_a_space_and_a_quote(device, tmp_path, monkeypatch):
     folder = tmp_path / "it's mine"
     folder.mkdir()

@@ -99,6 +99,7 @@ def test_whisper_transcribes_speech(whisper, tmp_path):
     assert "good morning" in text.lower()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["text", "multimodal"])
 def test_executorch_runners_generate_what_eager_does(device, llm_runners, kind):
     script = """

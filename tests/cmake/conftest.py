@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 MODULES = Path(__file__).parents[2] / "cmake"
 PROLOGUE = f"""
@@ -66,9 +67,10 @@ def cmake(request):
     """One environment holds one cmake wheel, so each version gets a folder in pytest's cache."""
     folder = request.config.cache.mkdir(f"cmake-{request.param}")
     program = folder / "cmake/data/bin/cmake"
-    if not program.exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", folder]
-        subprocess.run([*pip, f"cmake=={request.param}.*"], check=True)
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--upgrade", "--target", folder]
+    with FileLock(folder / "lock"):  # Workers share the cache.
+        if not program.exists():
+            subprocess.run([*pip, f"cmake=={request.param}.*"], check=True)
     return program
 
 

@@ -118,7 +118,8 @@ class Sandbox:
         """The real toolkit, with a tiny native project where the delegate would be."""
         self.checkout = self.folder / name
         shutil.copytree(Path(__file__).with_name("tiny"), self.checkout)
-        shutil.copytree(ROOT / "buildkit", self.checkout / "buildkit")
+        changing = shutil.ignore_patterns("*.pyc.*")  # Another worker may be writing bytecode.
+        shutil.copytree(ROOT / "buildkit", self.checkout / "buildkit", ignore=changing)
         for each in _SCRIPTS:
             shutil.copy2(ROOT / each, self.checkout)
         for name in ("cmake", "ninja"):
