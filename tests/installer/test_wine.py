@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from buildkit.settings import VARIABLES
 from tests.installer.sandbox import ROOT
 from tests.installer.wheels import framework, wheel
 
@@ -41,7 +42,7 @@ def windows(tmp_path):
         **{
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("PIP_", "VIRTUAL"))
+            if not name.startswith(("PIP_", "VIRTUAL", *VARIABLES))
         },
         "PYTHON_EXECUTABLE": on_windows(os.environ["BUILDKIT_WINE_PYTHON"]),
         "WINEPATH": on_windows(tmp_path / "bin"),
