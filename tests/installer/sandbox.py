@@ -41,6 +41,12 @@ def tool(name):
     return found
 
 
+def neutral_variables():
+    """The environment without the developer's own settings, which would steer an install."""
+    foreign = ("PIP_", "UV_", "BUILDKIT_", "CONDA_", "XDG_", "VIRTUAL_ENV", "PYTHON", *VARIABLES)
+    return {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+
+
 def smi_script(*gpus, driver="580.65.06", banner="CUDA Version: 13.0"):
     rows = "".join(f"{gpu}, {driver}, GPU-{index}0a1b2c3\n" for index, gpu in enumerate(gpus))
     return f"case \"$1\" in --query-gpu=*) printf '{rows}';; *) echo '| {banner} |';; esac"
@@ -83,18 +89,8 @@ class Sandbox:
         for name in _TOOLS:
             (self.bin / name).symlink_to(tool(name))
         script(self.bin / "nvidia-smi", "echo No devices were found; exit 6")
-        foreign = (
-            "PIP_",
-            "UV_",
-            "BUILDKIT_",
-            "CONDA_",
-            "XDG_",
-            "VIRTUAL_ENV",
-            "PYTHON",
-            *VARIABLES,
-        )
         self.variables = {
-            **{name: value for name, value in os.environ.items() if not name.startswith(foreign)},
+            **neutral_variables(),
             "PATH": str(self.bin),
             "HOME": str(folder / "home"),
             "GATES": str(self.gates),

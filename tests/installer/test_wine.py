@@ -6,8 +6,7 @@ import subprocess
 
 import pytest
 
-from buildkit.settings import VARIABLES
-from tests.installer.sandbox import ROOT
+from tests.installer.sandbox import ROOT, neutral_variables
 from tests.installer.wheels import framework, wheel
 
 pytestmark = pytest.mark.wine
@@ -39,11 +38,7 @@ def windows(tmp_path):
     batch(cuda / "lib/x64/cudart.lib")
     batch(tmp_path / "bin/nvidia-smi.bat", "echo GeForce RTX 4090, 8.9, 581.15, GPU-0")
     variables = {
-        **{
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("PIP_", "VIRTUAL", *VARIABLES))
-        },
+        **neutral_variables(),
         "PYTHON_EXECUTABLE": on_windows(os.environ["BUILDKIT_WINE_PYTHON"]),
         "WINEPATH": on_windows(tmp_path / "bin"),
         "CUDA_PATH": on_windows(cuda),
