@@ -186,6 +186,8 @@ class Picky(nn.Module):
             and torch.sym_max(rows, columns) - torch.sym_min(rows, columns) >= 2
             and torch.sym_int(rows * 2.5) > columns
             and rows**2 > 3 * columns
+            and rows != 12
+            and columns != 2 * rows
         )
 
     def forward(self, x):

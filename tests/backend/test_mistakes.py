@@ -162,7 +162,7 @@ def test_sizes_in_range_that_the_model_was_not_compiled_for(
 
 def test_exactly_the_shapes_that_take_the_traced_branch_are_accepted(assuming):
     picky, (model, _) = assuming.load().method("picky"), assuming.model["picky"]
-    for shape in itertools.product(range(2, 31), repeat=2):
+    for shape in itertools.product(range(1, 31), repeat=2):
         with contextlib.nullcontext() if model.suits(*shape) else pytest.raises(InputError):
             assert picky(torch.ones(shape))[0].eq(2).all()
 

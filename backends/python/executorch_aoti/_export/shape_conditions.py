@@ -7,8 +7,11 @@ condition becomes a formula in postfix, which common/shape_conditions.cpp evalua
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from traceback import FrameSummary
 from typing import Any
 
+import executorch
 import sympy
 import torch
 from torch.utils._sympy import functions
@@ -17,6 +20,9 @@ from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 Step = tuple[str, float]
+
+_TORCH = Path(torch.__file__).parent
+_COMPILERS = (_TORCH, *executorch.__path__, Path(__file__).parent)
 
 _OPERATIONS = {
     "Add": "+",
@@ -63,14 +69,17 @@ def conditions_for(inputs: Sequence[torch.Tensor]) -> list[Condition]:
 
     # A derived size, as in 2 * batch, must be what its formula gives. Equal ones have a rule.
     wanted = [sympy.Eq(place, size) for place, size in expressions.items() if not size.is_Atom]
-    guards = (shapes.replace(guard.expr) for guard in shapes.guards)
-    wanted += [guard for guard in guards if _matters(guard)]
+    guards = [(shapes.replace(guard.expr), guard.sloc.framework_loc) for guard in shapes.guards]
+    wanted += [guard for guard, _ in guards if _matters(guard)]
+    branches = [guard for guard, frame in guards if guard.free_symbols and _is_branch(frame)]
 
     conditions = []
-    for relation in dict.fromkeys(each.xreplace(known) for each in wanted):
+    for guard in dict.fromkeys(wanted + branches):
+        relation = guard.xreplace(known)
+        formula = relation if guard in branches else _sparing_ones(relation)
         # One that is about another partition's sizes, or has a rare function, stays unchecked.
         with contextlib.suppress(KeyError, ValueError):
-            steps = list(_postfix(_sparing_ones(relation), places))
+            steps = list(_postfix(formula, places))
             conditions.append(Condition(PythonPrinter().doprint(relation), steps))
     return conditions
 
@@ -84,6 +93,15 @@ def _solve(expressions: dict[sympy.Symbol, sympy.Expr]) -> dict[sympy.Symbol, sy
         if symbol.is_Symbol and symbol not in known:
             known[symbol] = functions.FloorDiv(place - offset, factor)
     return known
+
+
+def _is_branch(frame: object) -> bool:
+    """Whether the model's own Python asked, as in `if length == 4`: no operator or pass did."""
+    if not isinstance(frame, FrameSummary) or frame.filename.startswith("<eval_with_key>"):
+        return False
+    file = Path(frame.filename)
+    in_strict_export = file.is_relative_to(_TORCH / "_dynamo/variables")
+    return in_strict_export or not any(map(file.is_relative_to, _COMPILERS))
 
 
 def _matters(guard: Any) -> bool:
