@@ -27,9 +27,7 @@ jobs:
           - session: build_host
           - session: sanitize
           - session: tests(executorch='1.5.1')
-            packages: espeak-ng
           - session: tests(executorch='1.6.0')
-            packages: espeak-ng
           - session: wine
             packages: wine wine64 g++-mingw-w64-x86-64-posix
     steps:

@@ -7,15 +7,9 @@ import torch
 
 from examples import language_model as language_example
 from examples import whisper as whisper_example
-from tests.backend.checks import CALLS, error, run, run_python
+from tests.backend.checks import CALLS, error, run, run_python, slow_on_the_host
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-# Thirty layers, twice, take minutes to export on two cores.
-slow_on_the_host = pytest.mark.parametrize(
-    "device",
-    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
-)
 
 
 def test_resnet18(device, resnet18):
@@ -66,6 +60,7 @@ def test_language_model_in_int4(language_model_int4):
     check_logits(language_model_int4)
 
 
+@slow_on_the_host
 def test_whisper_matches_transformers(device, whisper):
     module, tokens = whisper.load(), torch.tensor([[*whisper_example.PROMPT, 400, 370]])
     for _ in range(2):
@@ -80,6 +75,7 @@ def test_whisper_matches_transformers(device, whisper):
             assert error(logits, expected.logits[:, at]) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng to speak")
 def test_whisper_transcribes_speech(whisper, tmp_path):
     wav = tmp_path / "speech.wav"

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tests.backend.checks import CALLS, error
+from tests.backend.checks import CALLS, error, slow_on_the_host
 
 
 def wrong_cases(program, tolerance):
@@ -28,6 +28,7 @@ def test_every_case_matches_eager_in_float32(device, operators):
     assert wrong_cases(operators, 1e-5) == {}
 
 
+@slow_on_the_host
 def test_every_case_matches_eager_in_bfloat16(device, half_operators):
     assert wrong_cases(half_operators, 1.5e-2) == {}
 
@@ -50,12 +51,19 @@ def test_samples_follow_their_weights(device, awkward):
     assert error(draws.bincount() / len(draws), torch.arange(4) / 6) < 0.1
 
 
-def test_nan_passes_through_every_convolution(device, operators, half_operators):
-    for program in (operators, half_operators):
-        image, *rest = program.model.examples()
-        inputs = image.fill_(torch.nan), *rest
-        count = len(program.model.parts[0].cases(image))
-        assert all(output.isnan().any() for output in program.load()(*inputs)[:count])
+def convolutions_of_nan(program):
+    image, *rest = program.model.examples()
+    count = len(program.model.parts[0].cases(image))
+    return program.load()(image.fill_(torch.nan), *rest)[:count]
+
+
+def test_nan_passes_through_every_convolution_in_float32(device, operators):
+    assert all(output.isnan().any() for output in convolutions_of_nan(operators))
+
+
+@slow_on_the_host
+def test_nan_passes_through_every_convolution_in_bfloat16(device, half_operators):
+    assert all(output.isnan().any() for output in convolutions_of_nan(half_operators))
 
 
 def test_a_branch_is_taken_anew_on_every_call(device, awkward):
