@@ -59,11 +59,20 @@ def test_operators_without_a_shim_fail_by_name_and_keep_the_old_files(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
-def test_a_shape_that_depends_on_values_is_refused_by_name(tmp_path):
-    class Positive(torch.nn.Module):
-        def forward(self, x):
-            return x[x > 0]
+class Positive(torch.nn.Module):
+    def forward(self, x):
+        return x[x > 0]
 
+
+@pytest.mark.skipif(torch.__version__ < "2.15", reason="needs torch 2.15")
+def test_a_mask_selects_anew_on_every_call(device, tmp_path):
+    module = executorch_aoti.load(executorch_aoti.export(Positive(), (X,), tmp_path, device=device))
+    for x in torch.tensor([[1.0, 2, 3, 4], [-1, 2, 0, 4], [0, 0, 0, 0], [5, 6, 7, -8]]):
+        assert module(x)[0].tolist() == x[x > 0].tolist()
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.15", reason="this torch compiles it")
+def test_a_shape_that_depends_on_values_is_refused_by_name(tmp_path):
     with pytest.raises(Error, match=r"aten.index.Tensor gives depends on a tensor's values"):
         executorch_aoti.export(Positive(), (X,), tmp_path, device="cpu")
 
