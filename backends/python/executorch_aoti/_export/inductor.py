@@ -18,7 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from executorch_aoti import _build
 from executorch_aoti._errors import Error
-from executorch_aoti._export import kernels, operators, toolchain
+from executorch_aoti._export import kernels, operators, platforms, toolchain
 from executorch_aoti._export.settings import Settings
 
 
@@ -45,6 +45,7 @@ def compile_model(
         stack.enter_context(_without_instruction_set_probes(settings.device))
         architectures, ptx = stack.enter_context(kernels.targeting(settings))
         options = _options(settings) | {"aot_inductor.output_path": folder}
+        options |= stack.enter_context(platforms.targeting(settings.platform, settings.device))
         try:
             products: Any = torch._inductor.aot_compile(module, examples, options=options)
         except Exception:
@@ -52,7 +53,7 @@ def compile_model(
             raise
 
         paths = [Path(each) for each in products if isinstance(each, str)]
-        (library,) = (path.read_bytes() for path in paths if path.suffix == ".so")
+        library = platforms.library_among(paths)
         _refuse_missing_shims(library, paths, settings.device)
     weights = {
         name: tensor.as_strided(layout.shape, layout.stride, layout.offset)
@@ -130,8 +131,7 @@ def _refuse_shapes_that_follow_values(module: torch.fx.GraphModule) -> None:
 
 
 def _refuse_missing_shims(library: bytes, paths: list[Path], device: str) -> None:
-    imports = {name.decode() for name in re.findall(rb"\0(aoti_torch_\w+)(?=\0)", library)}
-    missing = imports - set(_build.INFO["shims"][device])
+    missing = platforms.imported_shims(library) - set(_build.INFO["shims"][device])
     names = {re.sub(r"^aoti_torch_(cpu_|cuda_)?", "", name) for name in missing}
     if "proxy_executor_call_function" in names:
         # Operators without any C interface are listed in a file, for libtorch to look up.

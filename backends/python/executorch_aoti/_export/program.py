@@ -31,6 +31,7 @@ def export(
     architectures: Sequence[int | str] | None = None,
     autotune: bool = False,
     constant_methods: Mapping[str, Any] | None = None,
+    platform: str = "linux",
 ) -> Path:
     """Write `folder/model.pte` and `folder/model.ptd`, and return the path of the first.
 
@@ -39,6 +40,7 @@ def export(
     `torch.export`'s, by method name if there are several. `architectures` adds GPUs, as in
     `[80, 90]`, to the present one. `autotune` times Triton's matrix products against cuBLASLt's.
     `constant_methods` become methods that return a value, such as a text runner's metadata.
+    `platform` is the system that will run the program: "linux" or "windows".
     """
     if isinstance(model, Mapping):
         methods, shapes = dict(model), dynamic_shapes or {}
@@ -49,7 +51,7 @@ def export(
     if folder is None:
         raise InputError("export needs a folder to write to: export(model, inputs, folder)")
     _check_methods(methods, shapes)
-    settings = Settings.checked(str(device), architectures, autotune)
+    settings = Settings.checked(str(device), architectures, autotune, platform=platform)
     destination = _writable(Path(folder))
 
     programs = {name: _trace(*method, shapes.get(name)) for name, method in methods.items()}

@@ -11,6 +11,7 @@ from executorch.exir.backend.compile_spec_schema import CompileSpec
 
 from executorch_aoti import _build
 from executorch_aoti._errors import Error, InputError
+from executorch_aoti._export import platforms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Settings:
     architectures: Sequence[int] = ()
     autotune: bool = False
     data_name: str = "model"
+    platform: str = "linux"
     # Buffers that have the same owner, in any methods, are one. By default a name is its own owner.
     buffer_owners: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
@@ -29,6 +31,7 @@ class Settings:
         architectures: Sequence[int | str] | None,
         autotune: bool,
         data_name: str = "model",
+        platform: str = "linux",
     ) -> "Settings":
         """Refuse at once what would fail after tracing and compiling."""
         kind = device.partition(":")[0]
@@ -43,6 +46,7 @@ class Settings:
         numbers = sorted({_architecture(each) for each in architectures or ()})
         if sys.platform != "linux":
             raise Error("ExecuTorch lowers these programs on Linux only. Export there, or in WSL")
+        platforms.check(platform, kind)
         if kind == "cuda" and not torch.cuda.is_available():
             raise Error(
                 f"exporting for CUDA needs a GPU, and torch {torch.__version__} sees none. "
@@ -50,7 +54,7 @@ class Settings:
             )
         if kind == "cuda" and not _build.INFO["cuda"]:
             raise Error(f"this build has no CUDA backend. {_build.REBUILD}, without --cpu")
-        return cls(kind, numbers, autotune, data_name)
+        return cls(kind, numbers, autotune, data_name, platform)
 
     def for_buffers(self, owners: Mapping[str, str]) -> "Settings":
         return dataclasses.replace(self, buffer_owners=owners)
