@@ -24,7 +24,9 @@ PYTORCH_PROJECTS = (
 
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64")
 OLDEST_GLIBC = (2, 28)
-OLDEST_COMPILER = {"gcc": 9, "clang": 10, "msvc": 1920}
+OLDEST_COMPILER = {"gcc": 9, "clang": 10, "msvc": 1929}
+# ExecuTorch's headers are C++20 on Windows, which nvcc takes only with Visual Studio 2022.
+OLDEST_MSVC_FOR_CUDA = 1930
 # Built where no GPU says otherwise, as far as the toolkit has them. sm_80 code runs on 86 and 89.
 DEFAULT_ARCHITECTURES = (80, 90, 100, 120)
 # Jetson chips that run no other chip's code, although they share its major number.

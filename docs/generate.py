@@ -149,7 +149,8 @@ def compatibility() -> Iterator[str]:
     )
     oldest = ", ".join(f"{family} {number}" for family, number in table.OLDEST_COMPILER.items())
     yield (
-        f"The oldest compilers are {oldest}. With no GPU to go by, the build is for "
+        f"The oldest compilers are {oldest} ({table.OLDEST_MSVC_FOR_CUDA} with CUDA). "
+        "With no GPU to go by, the build is for "
         f"{_numbers(table.DEFAULT_ARCHITECTURES)}, as far as the toolkit has them, with PTX "
         "for the last."
     )

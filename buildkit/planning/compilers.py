@@ -32,6 +32,8 @@ def _objection(compiler: Compiler, machine: Machine, cuda: compatibility.Cuda | 
         return f"{describe(compiler)} cannot link executorch's {machine.system.os} libraries"
     if compiler.number < (oldest := compatibility.OLDEST_COMPILER[compiler.family]):
         return f"{describe(compiler)} is older than {_title(compiler.family, oldest)}"
+    if cuda and compiler.family == "msvc" and compiler.number < compatibility.OLDEST_MSVC_FOR_CUDA:
+        return f"{describe(compiler)} is Visual Studio 2019's, and CUDA as C++20 needs 2022"
     if cuda and compiler.number > (newest := cuda.newest_compiler[compiler.family]):
         limit = _title(compiler.family, newest)
         toolkit = f"CUDA {dotted(cuda.version)}"

@@ -13,7 +13,13 @@ TIME_LIMIT = 60.0
 _CXX = """#include <cmath>
 int main(int count, char**) { return std::isnan(double(count)); }
 """
-_CUDA = "__global__ void kernel(float* x) { *x = cospif(*x); }\n"
+# nvcc only warns where it drops C++20 for the host compiler's sake.
+_CUDA = """#ifdef _MSC_VER
+template <class T> concept needs_cxx20 = true;
+#endif
+__global__ void kernel(float* x) { *x = cospif(*x); }
+"""
+_MSVC_FLAGS = ("/nologo", "/EHsc", "/MD")
 
 
 def _trial(name: str, answer: Answer) -> Trial:
@@ -31,7 +37,8 @@ def _compile(compiler: Compiler, command: Sequence[str], name: str, source: str)
 
 def try_cxx(compiler: Compiler) -> Trial:
     """Compiles and links, with OpenMP where models are exported: the exporter needs it."""
-    flags = ["/nologo", "/std:c++20"] if compiler.family == "msvc" else ["-std=c++17", "-fopenmp"]
+    msvc = compiler.family == "msvc"
+    flags = [*_MSVC_FLAGS, "/std:c++20"] if msvc else ["-std=c++17", "-fopenmp"]
     command = [compiler.path, *compiler.flags, *flags]
     return _trial("c++", _compile(compiler, command, "trial.cpp", _CXX))
 
@@ -39,6 +46,8 @@ def try_cxx(compiler: Compiler) -> Trial:
 def try_cuda(nvcc: str, host: Compiler, architecture: str, flags: Sequence[str]) -> Trial:
     """Down to machine code, so that a ptxas from another release than nvcc's is caught too."""
     command = [nvcc, "-ccbin", host.path, *flags, f"-arch=sm_{architecture}", "-cubin"]
+    if host.family == "msvc":
+        command += ["-std=c++20", *(f"-Xcompiler={flag}" for flag in _MSVC_FLAGS)]
     return _trial("cuda", _compile(host, command, "trial.cu", _CUDA))
 
 

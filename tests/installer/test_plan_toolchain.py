@@ -144,6 +144,15 @@ def test_msvc_is_judged_by_its_number():
     assert plan(machine(GPU, "13.2", system=WINDOWS, compilers=(new, old))).compiler == new
 
 
+def test_visual_studio_2019_serves_the_host_alone():
+    old, new = msvc("19.29"), msvc("19.30")
+    said = refusal(machine(GPU, "13.0", system=WINDOWS, compilers=(old,)))
+    assert "CUDA as C++20 needs 2022" in said and "VisualStudio.2022" in said
+    assert plan(machine(GPU, "13.0", system=WINDOWS, compilers=(old, new))).compiler == new
+    assert plan(machine(system=WINDOWS, compilers=(old,))).compiler == old
+    assert "older than MSVC 19.29" in refusal(machine(system=WINDOWS, compilers=(msvc("19.28"),)))
+
+
 def test_windows_needs_msvc_and_the_release_with_an_sdk():
     assert "winget install" in refusal(machine(system=WINDOWS, compilers=(gcc(13),)))
     assert "3.11 to 3.15" in refusal(machine(system=WINDOWS, python=python("3.10.11")))
