@@ -1,4 +1,9 @@
 cmake_minimum_required(VERSION 3.28)
+
+# Before project(), which would choose Debug for MSVC.
+if(NOT CMAKE_BUILD_TYPE AND NOT DEFINED ENV{CMAKE_BUILD_TYPE})
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
 project(ExecuTorchAoti VERSION 0.1.0 LANGUAGES CXX)
 
 option(EXECUTORCH_BUILD_CUDA "Build the CUDA backend as well as the host one" OFF)
@@ -9,9 +14,6 @@ if(EXECUTORCH_BUILD_METAL)
     "EXECUTORCH_BUILD_METAL is on, but this project builds only the CUDA and host backends.\n"
     "Fix: turn it off, or build ExecuTorch itself for Metal."
   )
-endif()
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")

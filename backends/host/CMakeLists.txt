@@ -42,6 +42,7 @@ file(GLOB openblas_libraries "${openblas}/lib/*.so*" "${openblas}/lib/*.dll")
 install(PROGRAMS ${openblas_libraries} DESTINATION lib)
 file(
   GLOB openblas_licence
+  LIST_DIRECTORIES false # on Windows, a pattern ignores case and matches the folder too
   "${openblas}-*.dist-info/LICENSE*"
   "${openblas}-*.dist-info/licenses/LICENSE*"
 )

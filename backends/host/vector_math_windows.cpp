@@ -1,4 +1,4 @@
 #include "host/vector_math.h"
 
-// Host programs are exported on Linux and for Linux.
+// Programs for Windows are compiled without vector types.
 void* executorch_aoti::find_vector_math(const std::string&) { return nullptr; }

@@ -4,6 +4,12 @@ find_package(nanobind CONFIG REQUIRED PATHS "${nanobind_folder}/cmake" NO_DEFAUL
 # Its own domain keeps our exception translator away from other nanobind extensions.
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NB_DOMAIN executorch_aoti bindings.cpp)
 target_link_libraries(_native PRIVATE aoti_module)
+if(WIN32)
+  # No linker can take back a dllexport, as a version script does on Linux.
+  set(header "${CMAKE_CURRENT_SOURCE_DIR}/private_nanobind.h")
+  target_compile_options(nanobind-static PUBLIC "$<IF:$<BOOL:${MSVC}>,/FI,-include>${header}")
+  target_sources(_native PRIVATE exports.def)
+endif()
 buildkit_visibility(_native)
 buildkit_visibility(nanobind-static)
 aoti_install(_native .)

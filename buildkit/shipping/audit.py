@@ -24,12 +24,20 @@ _NEIGHBOURS = re.compile(
     r"|libcudart\.so\.\d+|cudart64_\d+\.dll|libgomp\.so\.1|libz\.so\.1|python3\d*\.dll"
 )
 # Copied in as their makers built them, so their symbols are not ours to judge.
-_CARRIED = re.compile(r"(lib)?(scipy_openblas|gfortran|quadmath|cudart)")
+_CARRIED = re.compile(
+    r"(lib)?(scipy_openblas|gfortran|quadmath|cudart)|executorch(_threadpool)?\.dll$"
+)
 _ALLOWED_EXPORT = re.compile(
     r"executorch_aoti_|PyInit_|_(init|fini|end|edata|_bss_start)$"
     # Our namespace, and the templates of libraries whose headers force default visibility.
     r"|_Z(T[VISHW]|GV)?Z?N?K?(15executorch_aoti|S[tabsiod]|9__gnu_cxx|10executorch)"
-    r"|\?.*@executorch_aoti@"
+)
+# A DLL exports only what it is told to, so no template of another library has an excuse. Its
+# exports enter no global scope, so the shims may have their own names.
+_ALLOWED_DLL_EXPORT = re.compile(
+    r"executorch_aoti_|PyInit_|aoti_torch_"
+    # Our namespace, as MSVC and MinGW spell it.
+    r"|\?\??(\w+@)+executorch_aoti@@|_Z(T[VIS])?NK?15executorch_aoti"
 )
 
 
@@ -73,13 +81,9 @@ def _run_paths(wheel: Wheel) -> Iterator[str]:
 
 def _exported_symbols(wheel: Wheel) -> Iterator[str]:
     for member in wheel.members:
-        # A DLL's exports enter no global scope, so there the shims may have their own names.
         windows = member.binary.platform.startswith("windows")
-        stray = [
-            name
-            for name in sorted(member.binary.exports)
-            if not (_ALLOWED_EXPORT.match(name) or (windows and name.startswith("aoti_torch_")))
-        ]
+        allowed = _ALLOWED_DLL_EXPORT if windows else _ALLOWED_EXPORT
+        stray = sorted(name for name in member.binary.exports if not allowed.match(name))
         if stray and member.name.endswith((".so", ".dll", ".pyd")):
             yield f"{member.name} exports what is not its interface: {some(stray)}"
 

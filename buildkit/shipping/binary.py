@@ -44,8 +44,9 @@ def read_binary(image: memoryview, *, symbols: bool = True) -> Binary:
     """Reading the symbols takes most of the time, so they can be left out."""
     if not is_binary(bytes(image[:4])):
         raise Malformed("is neither an ELF nor a PE binary")
+    read = _read_pe if bytes(image[:2]) == b"MZ" else _read_elf
     try:
-        return _read_pe(bytes(image)) if bytes(image[:2]) == b"MZ" else _read_elf(image, symbols)
+        return read(image, symbols)
     except Exception as error:  # on damaged input both libraries raise nearly anything
         raise Malformed(f"is a damaged binary ({type(error).__name__}: {error})") from error
 
@@ -96,16 +97,22 @@ def _read_elf(image: memoryview, with_symbols: bool) -> Binary:
     )
 
 
-def _read_pe(image: bytes) -> Binary:
-    pe = pefile.PE(data=image, fast_load=True)
+def _read_pe(image: memoryview, with_symbols: bool) -> Binary:
+    pe = pefile.PE(data=bytes(image), fast_load=True)
+    tables = ("IMPORT", "EXPORT") if with_symbols else ("IMPORT",)
     pe.parse_data_directories(
-        [pefile.DIRECTORY_ENTRY[f"IMAGE_DIRECTORY_ENTRY_{name}"] for name in ("IMPORT", "EXPORT")]
+        [pefile.DIRECTORY_ENTRY[f"IMAGE_DIRECTORY_ENTRY_{name}"] for name in tables]
     )
     imported = getattr(pe, "DIRECTORY_ENTRY_IMPORT", [])
     exported = pe.DIRECTORY_ENTRY_EXPORT.symbols if hasattr(pe, "DIRECTORY_ENTRY_EXPORT") else []
     return Binary(
         platform=f"windows-{_MACHINES.get(pe.FILE_HEADER.Machine, pe.FILE_HEADER.Machine)}",
         needed=tuple(entry.dll.decode().lower() for entry in imported),
-        imports=frozenset(s.name.decode() for entry in imported for s in entry.imports if s.name),
+        imports=frozenset(
+            symbol.name.decode()
+            for entry in (imported if with_symbols else [])
+            for symbol in entry.imports
+            if symbol.name
+        ),
         exports=frozenset(symbol.name.decode() for symbol in exported if symbol.name),
     )

@@ -54,8 +54,10 @@ class Installation:
         folders = [self.folder / "lib", self.folder / "bin", site / "executorch/lib"]
         for wheel in ("cu13", "cublas", "cudnn"):
             folders += [site / "nvidia" / wheel / each for each in ("lib", "bin", "bin/x86_64")]
-        if os.name == "nt" and (toolkit := os.environ.get("CUDA_PATH")):
-            folders += [Path(toolkit, "bin/x64"), Path(toolkit, "bin")]
+        if os.name == "nt":
+            folders.append(site / "torch/lib")
+            if toolkit := os.environ.get("CUDA_PATH"):
+                folders += [Path(toolkit, "bin/x64"), Path(toolkit, "bin")]
         return folders
 
 

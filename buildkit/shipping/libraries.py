@@ -39,7 +39,8 @@ def find_library(name: str, folders: Iterable[Path] = ()) -> Path | None:
     """Where the loader would find `name` for a library whose run path is `folders`."""
     if not re.fullmatch(r"\w[\w.+-]{0,200}", name):  # it may come from a program, so it is no path
         return None
-    setting = os.environ.get("PATH" if os.name == "nt" else "LD_LIBRARY_PATH", "")
+    # On Windows, our loader does not look on PATH.
+    setting = "" if os.name == "nt" else os.environ.get("LD_LIBRARY_PATH", "")
     chosen = [Path(folder) for folder in setting.split(os.pathsep) if folder]
     candidates = [folder / name for folder in (*chosen, *folders)] + _loader_cache().get(name, [])
     return next((path for path in candidates if os.access(path, os.R_OK) and path.is_file()), None)

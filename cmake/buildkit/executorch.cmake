@@ -5,6 +5,8 @@
 #
 # The SDK's targets add its absolute path to the run path of whatever links them, which would tie a
 # wheel to the machine that built it. Those options are removed: set INSTALL_RPATH yourself.
+#
+# Its headers refuse MSVC's debug runtime, so later targets get the release one in Debug too.
 function(find_package_executorch)
   buildkit_find_python_package(root executorch REQUIRED)
   set(executorch_DIR "${root}/share/cmake")
@@ -27,5 +29,8 @@ function(find_package_executorch)
 
   string(REGEX REPLACE "\\+.*" "" EXECUTORCH_VERSION "${EXECUTORCH_BUILD_VERSION}")
   set(EXECUTORCH_ROOT "${root}")
+  if(MSVC AND NOT DEFINED CMAKE_MSVC_RUNTIME_LIBRARY)
+    set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreadedDLL PARENT_SCOPE)
+  endif()
   return(PROPAGATE EXECUTORCH_VERSION EXECUTORCH_ROOT)
 endfunction()

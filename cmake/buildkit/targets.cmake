@@ -68,7 +68,8 @@ function(_buildkit_set_up_target name)
 
   set(warnings -Wall -Wextra)
   if(MSVC)
-    set(warnings /W3)
+    # Those two are about standard types in an exported class, which one shared runtime makes safe.
+    set(warnings /W3 /wd4251 /wd4275)
   endif()
   list(TRANSFORM warnings PREPEND "-Xcompiler=" OUTPUT_VARIABLE cuda_warnings)
   target_compile_options(

@@ -9,5 +9,4 @@ buildkit_library(
   PUBLIC
 )
 target_sources(cuda_platform PUBLIC FILE_SET HEADERS FILES executorch_aoti/cuda_platform.h)
-set_target_properties(cuda_platform PROPERTIES WINDOWS_EXPORT_ALL_SYMBOLS ON)
 aoti_install_public(cuda_platform)

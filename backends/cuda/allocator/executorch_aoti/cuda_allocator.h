@@ -6,20 +6,27 @@
 #include <cstddef>
 #include <memory>
 
+#if defined(_WIN32) && defined(cuda_allocator_EXPORTS)
+#define EXECUTORCH_AOTI_ALLOCATOR_API __declspec(dllexport)
+#else
+#define EXECUTORCH_AOTI_ALLOCATOR_API EXECUTORCH_AOTI_API
+#endif
+
 namespace executorch_aoti::cuda {
 
 // On the current device.
-EXECUTORCH_AOTI_API std::shared_ptr<void> allocate_device(size_t bytes);
+EXECUTORCH_AOTI_ALLOCATOR_API std::shared_ptr<void> allocate_device(size_t bytes);
 
 // Taken and freed in the order of the stream, which must outlive the block.
-EXECUTORCH_AOTI_API std::shared_ptr<void> allocate_on_stream(size_t bytes, cudaStream_t stream);
+EXECUTORCH_AOTI_ALLOCATOR_API std::shared_ptr<void> allocate_on_stream(size_t bytes,
+                                                                       cudaStream_t stream);
 
 // Host memory that the GPU reads and writes directly.
-EXECUTORCH_AOTI_API std::shared_ptr<void> allocate_pinned(size_t bytes);
+EXECUTORCH_AOTI_ALLOCATOR_API std::shared_ptr<void> allocate_pinned(size_t bytes);
 
 // Keeps a few freed blocks of each size, so that steady use makes no call to CUDA's allocators.
 // Blocks may outlive the pool, and be freed on any thread.
-class EXECUTORCH_AOTI_API MemoryPool {
+class EXECUTORCH_AOTI_ALLOCATOR_API MemoryPool {
  public:
   using Allocate = std::shared_ptr<void> (*)(size_t bytes);
 

@@ -9,10 +9,12 @@
 #include <stdexcept>
 #include <string>
 
-#ifdef _WIN32
-#define EXECUTORCH_AOTI_API
-#else
+#if !defined(_WIN32)
 #define EXECUTORCH_AOTI_API __attribute__((visibility("default")))
+#elif defined(cuda_platform_EXPORTS)
+#define EXECUTORCH_AOTI_API __declspec(dllexport)
+#else
+#define EXECUTORCH_AOTI_API
 #endif
 
 // Throws CudaOutOfMemory or CudaError if a CUDA call fails.
