@@ -4,6 +4,10 @@ cmake_minimum_required(VERSION 3.28)
 if(NOT CMAKE_BUILD_TYPE AND NOT DEFINED ENV{CMAKE_BUILD_TYPE})
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+# In each object: a shared .pdb defeats compiler caches, and its server does not run under Wine.
+if(NOT DEFINED CMAKE_MSVC_DEBUG_INFORMATION_FORMAT)
+  set(CMAKE_MSVC_DEBUG_INFORMATION_FORMAT "$<$<CONFIG:Debug,RelWithDebInfo>:Embedded>")
+endif()
 project(ExecuTorchAoti VERSION 0.1.0 LANGUAGES CXX)
 
 option(EXECUTORCH_BUILD_CUDA "Build the CUDA backend as well as the host one" OFF)
@@ -15,6 +19,10 @@ if(EXECUTORCH_BUILD_METAL)
     "Fix: turn it off, or build ExecuTorch itself for Metal."
   )
 endif()
+
+# aoti_torch_check throws, and under MSVC's default, /EHsc, no extern "C" function may.
+string(REGEX REPLACE "([-/]EHs)c" "\\1" CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS}")
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Buildkit)

@@ -7,4 +7,7 @@ buildkit_executable(
   DEPS
   aoti_module
 )
+if(MSVC)
+  target_sources(executor_runner PRIVATE utf8.manifest)
+endif()
 aoti_install(executor_runner bin)
