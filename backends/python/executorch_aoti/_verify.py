@@ -25,14 +25,14 @@ BACKENDS = {"AotiHostBackend": "cpu", "AotiCudaBackend": "cuda", "CudaBackend": 
 CALLS = 3  # The third one replays a captured graph.
 
 
-def export_sample(folder: Path, device: str) -> None:
+def export_sample(folder: Path, device: str, system: str) -> None:
     import torch
     from torch import nn
 
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(32, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 8)).eval()
     example = torch.randn(4, 32)
-    executorch_aoti.export(model, (example,), folder, device=device)
+    executorch_aoti.export(model, (example,), folder, device=device, platform=system)
     numpy.save(folder / "input_0.npy", example.numpy())
     numpy.save(folder / "expected_0.npy", model(example).detach().numpy())
 
@@ -113,13 +113,22 @@ def main() -> int:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--program", type=Path, help="check this folder's program; export nothing")
     parser.add_argument("--keep", type=Path, help="export into this folder, and leave it there")
+    parser.add_argument(
+        "--platform",
+        choices=["linux", "windows"],
+        default="linux",
+        help="with --keep: export for this system. A program for Windows is not run",
+    )
     arguments = parser.parse_args()
+    for_windows = arguments.platform == "windows"
+    if for_windows and (arguments.program or not arguments.keep):
+        parser.error("--platform windows needs --keep, and no --program")
     try:
         with tempfile.TemporaryDirectory() as scratch:
             folder = arguments.program or arguments.keep or Path(scratch)
             if not arguments.program:
-                export_sample(folder, arguments.device)
-            result = check(folder)
+                export_sample(folder, arguments.device, arguments.platform)
+            result = {"ok": True, "exported": str(folder)} if for_windows else check(folder)
     except Exception as error:
         if not isinstance(error, Error):
             traceback.print_exc()

@@ -7,23 +7,37 @@ from pathlib import Path
 from typing import Any
 
 from executorch_aoti._errors import InputError
+from executorch_aoti._export import mingw
 
 
 def check(platform: str, device: str) -> None:
-    if platform != "linux":
-        raise InputError(f'platform must be "linux", not {platform!r}')
+    if platform not in ("linux", "windows"):
+        raise InputError(f'platform must be "linux" or "windows", not {platform!r}')
+    if platform == "windows":
+        if device == "cuda":
+            raise InputError(
+                'platform="windows" cannot export for CUDA yet. Pass device="cpu", or use '
+                "ExecuTorch's own partitioner, as docs/windows.md shows"
+            )
+        mingw.find_compiler()
 
 
 @contextlib.contextmanager
 def targeting(platform: str, device: str) -> Iterator[dict[str, Any]]:
     """Yield the options that Inductor needs besides ours."""
-    yield {}
+    if platform == "windows":
+        with mingw.cross_compiling(device) as options:
+            yield options
+    else:
+        yield {}
 
 
 def library_among(products: list[Path]) -> bytes:
+    """torch names a DLL .so too."""
     (library,) = (path for path in products if path.suffix == ".so")
     return library.read_bytes()
 
 
 def imported_shims(library: bytes) -> set[str]:
-    return {name.decode() for name in re.findall(rb"\0(aoti_torch_\w+)(?=\0)", library)}
+    # Before a name, ELF has a zero, and PE the high byte of a small number.
+    return {name.decode() for name in re.findall(rb"[\0-\x1f](aoti_torch_\w+)(?=\0)", library)}

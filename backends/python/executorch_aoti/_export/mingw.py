@@ -1,0 +1,106 @@
+"""Compiling a model for Windows, into a DLL that needs only the system and our shims."""
+
+import contextlib
+import re
+import shutil
+import subprocess
+import tempfile
+import types
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._inductor import cpp_builder, cpu_vec_isa
+from torch._inductor.codegen import cpp_wrapper_cpu
+from torch.utils._sympy import printers
+
+from executorch_aoti import _build
+from executorch_aoti._errors import Error
+
+# The name whose imports the loader binds itself, whatever the device.
+_SHIM_LIBRARY = "aoti_cuda_shims.dll"
+_TARGET = "x86_64-w64-mingw32"
+_FLAGS = ("-D_USE_MATH_DEFINES", "-static", "-Wl,-Bstatic", "-s")
+
+# MinGW's code cannot catch what MSVC's throws, nor clean up after it. So a failed check is thrown
+# inside the model. Weak, since each of the model's sources gets a copy.
+_PRELUDE = """\
+#ifdef __cplusplus
+#include <cstdint>
+#include <stdexcept>
+extern "C" __attribute__((weak)) void aoti_torch_check(
+    bool holds, const char*, const char*, uint32_t, const char* message) {
+  if (!holds) throw std::runtime_error(message ? message : "a check failed");
+}
+#endif
+"""
+
+
+def find_compiler() -> str:
+    """Debian has two, and only the posix one has std::mutex."""
+    for name in (f"{_TARGET}-g++-posix", f"{_TARGET}-g++"):
+        if shutil.which(name):
+            macros = _run(name, "-E", "-dM", "-xc++", "-", source="#include <cstddef>")
+            if "_GLIBCXX_HAS_GTHREADS" in macros:
+                return name
+    raise Error(
+        "exporting for Windows needs MinGW's C++ compiler with threads, and none is on PATH: "
+        "sudo apt install g++-mingw-w64-x86-64-posix (Fedora: sudo dnf install mingw64-gcc-c++ "
+        "mingw64-winpthreads-static)"
+    )
+
+
+def _run(*command: str | Path, source: str) -> str:
+    done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise Error(f"{command[0]} does not work. Install it again. It said: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _write_shim_library(compiler: str, folder: Path, device: str) -> None:
+    """A DLL to link against. It has all of torch's shims, so the ones that we lack can be named."""
+    headers = Path(torch.__file__).parent.glob("include/torch/csrc/inductor/aoti_torch/*/*.h")
+    names = {name for each in headers for name in re.findall(r"aoti_torch_\w+", each.read_text())}
+    names |= set(_build.INFO["shims"][device])
+    labels = "".join(f".globl {name}\n{name}: ret\n" for name in sorted(names))
+    _run(compiler, "-shared", "-xassembler", "-", "-o", folder / _SHIM_LIBRARY, source=labels)
+
+
+def _with_flags(*flags: str) -> contextlib.AbstractContextManager[Any]:
+    torch_options = cpp_builder.get_cpp_options
+
+    def options(*arguments: Any, **keywords: Any) -> tuple[list[str], ...]:
+        definitions, includes, cflags, *rest, last = torch_options(*arguments, **keywords)
+        # torch compiles for this very CPU, and the program is for another machine.
+        cflags = [flag for flag in cflags if not flag.startswith(("march=", "mcpu="))]
+        return definitions, includes, cflags, *rest, [*last, *flags]
+
+    return mock.patch.object(cpp_builder, "get_cpp_options", options)
+
+
+@contextlib.contextmanager
+def cross_compiling(device: str) -> Iterator[dict[str, Any]]:
+    compiler = find_compiler()
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="executorch_aoti_")))
+        _write_shim_library(compiler, folder, device)
+        (folder / "prelude.h").write_text(_PRELUDE)
+        stack.enter_context(mock.patch.object(cpp_builder, "MINGW_GXX", compiler))
+        stack.enter_context(_with_flags(*_FLAGS, f"-include {folder}/prelude.h"))
+        # A long has 32 bits there, and these two ask the platform how to write a literal.
+        for module in (printers, cpp_wrapper_cpu):
+            windows = types.SimpleNamespace(**vars(module.sys) | {"platform": "win32"})
+            stack.enter_context(mock.patch.object(module, "sys", windows))
+        # MinGW does not align the stack for AVX.
+        stack.enter_context(mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", list))
+        yield {
+            "aot_inductor.cross_target_platform": "windows",
+            "aot_inductor.aoti_shim_library": f":{_SHIM_LIBRARY}",
+            "aot_inductor.aoti_shim_library_path": str(folder),
+            "aot_inductor.use_consts_asm_build": False,  # That assembly is ELF's.
+            # OpenMP's threads would outlive the DLL that holds their code.
+            "cpp.dynamic_threads": False,
+            "cpp.threads": 1,
+        }
