@@ -12,8 +12,11 @@ buildkit_library(
   compiled_model.cpp
   delegate.cpp
   executable.cpp
+  generator.cpp
   input_rules.cpp
+  instance.cpp
   payload.cpp
+  queue.cpp
   shape_conditions.cpp
   tensor.cpp
   tensor_shims.cpp

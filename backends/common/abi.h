@@ -35,7 +35,7 @@ struct Context {
   bool binding_weights = false;
   std::deque<Handle> weight_handles;
 
-  // Whatever else must go when the model does: GPU modules, the random generator's state.
+  // Whatever else must go when the model does: GPU modules, raw allocations.
   std::map<const void*, std::shared_ptr<void>> resources;
 };
 

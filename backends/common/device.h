@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "common/queue.h"
 #include "common/tensor.h"
 
 namespace executorch_aoti {
@@ -32,10 +33,19 @@ struct Transfer {
   Tensor from;
 };
 
-// One delegate handle's queue of work and its memory. One thread at a time may use it.
+// One delegate handle's memory, and its way to the queue. One thread at a time may use it.
 class Device {
  public:
+  explicit Device(std::shared_ptr<Queue> queue) : queue_(std::move(queue)) {}
   virtual ~Device() = default;
+
+  Queue& queue() const { return *queue_; }
+
+  // Before any work: changes over to `shared`, or makes its own queue that if there is none yet.
+  void share_queue(std::shared_ptr<Queue>& shared) {
+    if (!shared) shared = queue_;
+    queue_ = shared;
+  }
 
   virtual Place place() const = 0;
   virtual int index() const { return 0; }
@@ -86,6 +96,9 @@ class Device {
                        tensor.dtype == dtype.value_or(tensor.dtype);
     return ready ? tensor : clone(tensor, dtype);
   }
+
+ private:
+  std::shared_ptr<Queue> queue_;
 };
 
 }  // namespace executorch_aoti

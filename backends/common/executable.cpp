@@ -1,18 +1,9 @@
 #include "common/executable.h"
 
 #include "common/failure.h"
+#include "common/generator.h"
 
 namespace executorch_aoti {
-namespace {
-
-// A share of the program's weights that gives up its name when it goes.
-std::shared_ptr<Weights> join_weights(const NamedData& data, const Device& device,
-                                      const std::string& user) {
-  const auto weights = Weights::share(data, device, user);
-  return {weights.get(), [weights, user](Weights*) { weights->leave(user); }};
-}
-
-}  // namespace
 
 Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::string_view bytes,
                        const std::string& method_name, const NamedData& data)
@@ -20,8 +11,10 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
   const auto entered = device_->enter();
   Payload payload = parse_payload(bytes, method_name);
   const auto library = data.library(payload.variant_for(device_->architecture()).library_key);
-  weights_ =
-      join_weights(data, *device_, concat(method_name, '/', std::hash<std::string_view>()(bytes)));
+  const std::string name = concat(method_name, '/', std::hash<std::string_view>()(bytes));
+  instance_ = Instance::join(data, *device_, name);
+  membership_ = {instance_.get(), [name](Instance* instance) { instance->leave(name); }};
+  const std::lock_guard lock(instance_->mutex);
   model_ = std::make_unique<CompiledModel>(library.view, abi, *device_);
   model_owns_weights_ = !payload.blob_key.empty();
   if (!model_owns_weights_) {
@@ -37,6 +30,7 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
 }
 
 Executable::~Executable() {
+  const std::lock_guard lock(instance_->mutex);
   const auto entered = device_->detach();
   model_.reset();
 }
@@ -63,7 +57,7 @@ void Executable::bind_weights(std::vector<WeightEntry> entries, bool stock, cons
     entry_by_internal_name[constant.internal_name] = found->second;
   }
 
-  const std::vector<Tensor> tensors = weights_->load(entries, data, *device_);
+  const std::vector<Tensor> tensors = instance_->weights.load(entries, data, *device_);
   std::map<std::string, Tensor> bound;
   for (const auto& [name, index] : entry_by_internal_name) bound[name] = tensors[index];
   if (!bound.empty()) model_->bind(bound);
@@ -84,22 +78,30 @@ std::vector<Tensor> Executable::run(const Call& call) {
     checker.check(i, input_rules_[i], call.inputs[i].tensor);
   }
   check_shapes(conditions_, call.inputs);
-  const std::lock_guard lock(weights_->mutex());
+  const std::lock_guard lock(instance_->mutex);
   const auto entered = device_->enter();
   return device_->call(*model_, call);
 }
 
 void Executable::wait() {
-  const std::lock_guard lock(weights_->mutex());
+  const std::lock_guard lock(instance_->mutex);
   const auto entered = device_->enter();
   device_->wait();
+  device_->queue().raise_fault("in the last call, ");
 }
 
 void Executable::reset() {
   AOTI_CHECK(!model_owns_weights_, NotSupported,
              "a program exported before ExecuTorch 1.5 cannot be reset. Load it again instead");
+  const std::lock_guard lock(instance_->mutex);
   const auto entered = device_->enter();
-  weights_->reset(*device_);
+  instance_->weights.reset(*device_);
+}
+
+void Executable::seed(uint64_t seed) {
+  const std::lock_guard lock(instance_->mutex);
+  const auto entered = device_->enter();
+  seed_generator(*device_, seed);
 }
 
 }  // namespace executorch_aoti

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/compiled_model.h"
-#include "common/weights.h"
+#include "common/instance.h"
 
 namespace executorch_aoti {
 
@@ -15,8 +15,12 @@ class Executable {
   // Virtual, so that a module, in another library, can call these without exported symbols.
   virtual ~Executable();
   virtual std::vector<Tensor> run(const Call& call);
-  virtual void wait();
+  virtual void wait();  // Also raises a fault that no call has reported yet.
   virtual void reset();
+  virtual void seed(uint64_t seed);
+
+  // Keeps the program's weights and queue alive, so that this handle can be loaded anew.
+  std::shared_ptr<void> instance() const { return instance_; }
 
   const Device& device() const { return *device_; }
   size_t input_count() const { return model_->input_count(); }
@@ -27,7 +31,8 @@ class Executable {
   void bind_weights(std::vector<WeightEntry> entries, bool stock, const NamedData& data);
 
   std::unique_ptr<Device> device_;
-  std::shared_ptr<Weights> weights_;
+  std::shared_ptr<Instance> instance_;
+  std::shared_ptr<void> membership_;  // Gives up this handle's name in the instance.
   std::unique_ptr<CompiledModel> model_;
   std::vector<InputRule> input_rules_;
   std::vector<ShapeCondition> conditions_;

@@ -15,8 +15,8 @@ std::string describe(const DimensionRule& rule) {
   return concat("from ", rule.min, " to ", rule.max);
 }
 
-// A compiled kernel that meets a bad index ends the process, or its use of the GPU. Values on a GPU
-// go unchecked, since reading them would make every call wait.
+// This refuses a bad index before anything runs. Values on a GPU are left to the model's own
+// checks, since reading them here would make every call wait.
 void check_indices(size_t index, const InputRule& rule, const Tensor& tensor) {
   if (rule.highest_value == InputRule().highest_value || tensor.place != Place::kHost) return;
   Tensor values = tensor;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <tuple>
 
 #include "common/failure.h"
 
@@ -24,18 +23,6 @@ Tensor as_bytes(const NamedData::Bytes& bytes) {
 bool is_zero(std::string_view bytes) {
   return bytes.empty() ||
          (bytes[0] == 0 && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
-}
-
-struct Registry {
-  using Key = std::tuple<const void*, const void*, int>;
-  std::mutex mutex;
-  std::multimap<Key, std::weak_ptr<Weights>> alive;
-};
-
-// Never destroyed: modules may outlive static objects.
-Registry& registry() {
-  static auto& instance = *new Registry;
-  return instance;
 }
 
 }  // namespace
@@ -85,33 +72,8 @@ std::pair<const void*, const void*> NamedData::identity() const {
   return {*first, *last};
 }
 
-std::shared_ptr<Weights> Weights::share(const NamedData& data, const Device& device,
-                                        const std::string& user) {
-  const auto key = std::tuple_cat(data.identity(), std::tuple(device.index()));
-  const std::lock_guard lock(registry().mutex);
-  auto& alive = registry().alive;
-  for (auto each = alive.begin(); each != alive.end();) {
-    each = each->second.expired() ? alive.erase(each) : std::next(each);
-  }
-  for (auto [each, end] = alive.equal_range(key); each != end; ++each) {
-    auto weights = each->second.lock();
-    if (weights && weights->users_.insert(user).second) return weights;
-  }
-  auto weights = std::make_shared<Weights>();
-  weights->users_.insert(user);
-  alive.emplace(key, weights);
-  return weights;
-}
-
-void Weights::leave(const std::string& user) {
-  const std::lock_guard lock(registry().mutex);
-  users_.erase(user);
-}
-
 std::vector<Tensor> Weights::load(const std::vector<WeightEntry>& entries, const NamedData& data,
                                   Device& device) {
-  const std::lock_guard lock(mutex_);
-
   // Everything is found before any memory is taken, so a wrong .ptd is refused at once.
   std::map<std::string, std::pair<const WeightEntry*, NamedData::Bytes>> missing;
   size_t device_bytes = 0;
@@ -159,7 +121,6 @@ std::vector<Tensor> Weights::load(const std::vector<WeightEntry>& entries, const
 }
 
 void Weights::reset(Device& device) {
-  const std::lock_guard lock(mutex_);
   for (const auto& [key, storage] : by_key_) {
     if (!storage.may_change) continue;
     if (storage.initial.owner) {

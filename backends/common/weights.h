@@ -3,8 +3,6 @@
 #include <executorch/runtime/core/named_data_map.h>
 
 #include <map>
-#include <mutex>
-#include <set>
 
 #include "common/device.h"
 #include "common/payload.h"
@@ -40,21 +38,12 @@ class NamedData {
 // it. That is also how prefill and decode come to share a KV cache.
 class Weights {
  public:
-  // `user` names a delegate within its program. The same delegate loaded twice is a second
-  // instance, with state of its own.
-  static std::shared_ptr<Weights> share(const NamedData& data, const Device& device,
-                                        const std::string& user);
-  void leave(const std::string& user);
-
   // Loads those that are not there yet. Returns a tensor for each entry.
   std::vector<Tensor> load(const std::vector<WeightEntry>& entries, const NamedData& data,
                            Device& device);
 
   // Gives everything that may change its exported value again.
   void reset(Device& device);
-
-  // Held during a call, since two methods may write the same buffer.
-  std::mutex& mutex() { return mutex_; }
 
  private:
   struct Storage {
@@ -63,9 +52,7 @@ class Weights {
     NamedData::Bytes initial;  // Only if it may change and is not all zeros.
   };
 
-  std::mutex mutex_;
   std::map<std::string, Storage> by_key_;
-  std::set<std::string> users_;
 };
 
 }  // namespace executorch_aoti

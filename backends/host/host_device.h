@@ -7,6 +7,8 @@ namespace executorch_aoti {
 
 class HostDevice final : public Device {
  public:
+  HostDevice() : Device(std::make_shared<Queue>()) {}
+
   Place place() const override { return Place::kHost; }
   Memory allocate(size_t bytes) override { return allocate_host(bytes); }
   Memory scratch(size_t bytes) override { return arena_.take(bytes); }

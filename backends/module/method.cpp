@@ -26,6 +26,19 @@ Method::Parameter describe_input(const et::MethodMeta& meta, size_t index, bool 
   return parameter;
 }
 
+bool is_same_constant(const Value& given, const Value& fixed) {
+  return std::visit(
+      [&](const auto& value) {
+        using Type = std::decay_t<decltype(value)>;
+        if constexpr (std::is_same_v<Type, Tensor>) {
+          return false;
+        } else {
+          return std::holds_alternative<Type>(given) && std::get<Type>(given) == value;
+        }
+      },
+      fixed);
+}
+
 // Where each of `wanted` is among `values`, if all of them are.
 std::optional<std::vector<size_t>> positions(const std::vector<int32_t>& wanted,
                                              const std::vector<int32_t>& values) {
@@ -51,6 +64,7 @@ Method::Method(const et::Program& program, const MethodOutline& outline,
   const auto meta = program.method_meta(std::string(outline.name).c_str());
   for (size_t i = 0; i < outline.inputs.size(); ++i) {
     parameters_.push_back(describe_input(*meta, i, outline.input_is_static[i]));
+    if (!parameters_[i].is_tensor) parameters_[i].fixed = planned_->constant_input(i);
   }
   shortcut_ = find_shortcut();
   for (size_t i = 0; shortcut_ && i < shortcut_->input_for_argument.size(); ++i) {
@@ -64,6 +78,11 @@ Method::Method(const et::Program& program, const MethodOutline& outline,
   }
 }
 
+const std::vector<Executable*>& Method::executables() const {
+  AOTI_CHECK(planned_, InvalidState, "'", outline_.name, "' failed to reset. Load it again");
+  return planned_->executables();
+}
+
 void Method::load() {
   planned_.reset();
   planned_ = std::make_unique<PlannedMethod>(program_, std::string(outline_.name), data_, ours_,
@@ -71,9 +90,7 @@ void Method::load() {
 }
 
 std::optional<Method::Shortcut> Method::find_shortcut() const {
-  const auto is_tensor = [](const Parameter& parameter) { return parameter.is_tensor; };
-  if (!outline_.sole_call || outline_.partitions.size() != 1 || executables().size() != 1 ||
-      !std::all_of(parameters_.begin(), parameters_.end(), is_tensor)) {
+  if (!outline_.sole_call || outline_.partitions.size() != 1 || executables().size() != 1) {
     return std::nullopt;
   }
   const Executable& executable = *executables()[0];
@@ -81,9 +98,15 @@ std::optional<Method::Shortcut> Method::find_shortcut() const {
   if (arguments.size() != executable.input_count() + executable.output_count()) return std::nullopt;
   const auto split = arguments.begin() + static_cast<ptrdiff_t>(executable.input_count());
   auto inputs = positions({arguments.begin(), split}, outline_.inputs);
-  auto results = positions(outline_.sole_call->results, {split, arguments.end()});
-  if (!inputs || !results) return std::nullopt;
-  return Shortcut{std::move(*inputs), std::move(*results)};
+  const auto is_tensor = [&](size_t input) { return parameters_[input].is_tensor; };
+  if (!inputs || !std::all_of(inputs->begin(), inputs->end(), is_tensor)) return std::nullopt;
+  Shortcut shortcut{std::move(*inputs), {}};
+  for (int32_t output : outline_.sole_call->results) {
+    const auto result = positions({output}, {split, arguments.end()});
+    if (!result && planned_->returns_tensor(shortcut.result_for_output.size())) return std::nullopt;
+    shortcut.result_for_output.push_back(result ? std::optional(result->front()) : std::nullopt);
+  }
+  return shortcut;
 }
 
 void Method::check(const std::vector<Value>& inputs) const {
@@ -95,6 +118,10 @@ void Method::check(const std::vector<Value>& inputs) const {
     AOTI_CHECK(parameters_[i].is_tensor == (tensor != nullptr), InvalidArgument, "input ", i,
                tensor ? " must not be a tensor" : " must be a tensor");
     if (tensor) checker.check(i, parameters_[i].rule, *tensor);
+    // ExecuTorch's own check lets a float be off by 1e-4.
+    AOTI_CHECK(tensor || is_same_constant(inputs[i], parameters_[i].fixed), InvalidArgument,
+               "input ", i, " is not what '", outline_.name,
+               "' was exported for: numbers and flags are fixed at export. Make it a tensor");
   }
 }
 
@@ -122,7 +149,9 @@ std::vector<Value> Method::run(std::vector<Value> inputs, void* caller_stream) {
   }
   const std::vector<Tensor> results = executables()[0]->run(call);
   std::vector<Value> outputs;
-  for (size_t index : shortcut_->result_for_output) outputs.emplace_back(results[index]);
+  for (const auto& index : shortcut_->result_for_output) {
+    outputs.push_back(index ? results[*index] : planned_->output(outputs.size()));
+  }
   return outputs;
 }
 
@@ -133,7 +162,14 @@ void Method::wait() {
 
 void Method::reset() {
   // ExecuTorch holds the buffers that no one partition owns, and only a new load restores those.
-  if (!shortcut_) load();
+  if (!shortcut_) {
+    std::vector<std::shared_ptr<void>> instances;
+    if (planned_) {
+      for (const Executable* executable : executables())
+        instances.push_back(executable->instance());
+    }
+    load();
+  }
   for (Executable* executable : executables()) executable->reset();
 }
 

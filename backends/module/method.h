@@ -10,6 +10,7 @@ class Method {
  public:
   struct Parameter {
     bool is_tensor = false;
+    Value fixed;  // What it must be, if it is no tensor.
     InputRule rule;
     Shape planned_sizes;  // The largest that ExecuTorch has memory for.
     std::vector<uint8_t> dimension_order;
@@ -21,18 +22,17 @@ class Method {
   // Outputs are on the GPU if any input is, and the whole method runs there.
   std::vector<Value> run(std::vector<Value> inputs, void* caller_stream);
 
-  // Makes sure that no work is still queued, then gives all state its first value.
   void wait();
   void reset();
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
-  const std::vector<Executable*>& executables() const { return planned_->executables(); }
+  const std::vector<Executable*>& executables() const;
 
  private:
   // A method that is one call of our delegate needs none of ExecuTorch's planned copies.
   struct Shortcut {
     std::vector<size_t> input_for_argument;
-    std::vector<size_t> result_for_output;
+    std::vector<std::optional<size_t>> result_for_output;  // None for a constant.
   };
 
   void load();

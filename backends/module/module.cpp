@@ -96,8 +96,15 @@ void Module::wait() {
 
 void Module::reset() {
   const std::lock_guard lock(mutex_);
-  for (auto& [name, method] : methods_) method.wait();
   for (auto& [name, method] : methods_) method.reset();
+  for (auto& [name, method] : methods_) method.wait();
+}
+
+void Module::seed(uint64_t seed) {
+  const std::lock_guard lock(mutex_);
+  for (auto& [name, method] : methods_) {
+    for (Executable* executable : method.executables()) executable->seed(seed);
+  }
 }
 
 }  // namespace executorch_aoti

@@ -19,8 +19,9 @@ class Module {
   std::vector<Value> run(const std::string& method, std::vector<Value> inputs,
                          void* caller_stream = nullptr);
   void reset();
+  void seed(uint64_t seed);
 
-  // Until no work is queued.
+  // Until no work is queued. Raises a fault that no call has reported yet.
   void wait();
 
   // Ours, under the ids that the program was exported for.

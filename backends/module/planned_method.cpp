@@ -41,6 +41,19 @@ Memory allocate_planned(size_t bytes) {
   return memory;
 }
 
+// Deprecated, but MethodMeta does not tell a constant's value.
+const et::EValue& input_of(const et::Method& method, size_t index) {
+#ifdef _MSC_VER
+#pragma warning(suppress : 4996)
+  return method.get_input(index);
+#else
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  return method.get_input(index);
+#pragma GCC diagnostic pop
+#endif
+}
+
 Value to_value(const et::EValue& value) {
   if (value.isNone()) return {};
   if (value.isBool()) return value.toBool();
@@ -95,17 +108,19 @@ PlannedMethod::PlannedMethod(const et::Program& program, const std::string& name
   });
 }
 
+Value PlannedMethod::constant_input(size_t index) const {
+  return to_value(input_of(*method_, index));
+}
+
+Value PlannedMethod::output(size_t index) const { return to_value(method_->get_output(index)); }
+
 void PlannedMethod::set_input(size_t index, const Value& value, std::vector<Tensor>& keep_alive) {
   const auto set = [&](const et::EValue& input) {
     AOTI_CHECK(method_->set_input(input, index) == ErrorCode::Ok, InvalidArgument, "input ", index,
-               " is not what '", name_,
-               "' was exported for: numbers and flags are fixed at export");
+               " is not what '", name_, "' was exported for");
   };
-  if (const auto* flag = std::get_if<bool>(&value)) return set(*flag);
-  if (const auto* integer = std::get_if<int64_t>(&value)) return set(*integer);
-  if (const auto* real = std::get_if<double>(&value)) return set(*real);
   const auto* given = std::get_if<Tensor>(&value);
-  if (!given) return set({});
+  if (!given) return set(input_of(*method_, index));
 
   const auto meta = method_->method_meta().input_tensor_meta(index);
   std::vector<uint8_t> order(meta->dim_order().begin(), meta->dim_order().end());
@@ -135,8 +150,7 @@ std::vector<Value> PlannedMethod::run(const std::vector<Value>& inputs) {
   }
   observed("run", [&] { return method_->execute(); });
   std::vector<Value> outputs;
-  for (size_t i = 0; i < meta.num_outputs(); ++i)
-    outputs.push_back(to_value(method_->get_output(i)));
+  for (size_t i = 0; i < meta.num_outputs(); ++i) outputs.push_back(output(i));
   return outputs;
 }
 

@@ -22,8 +22,13 @@ class PlannedMethod {
                 Observer observer);
   PlannedMethod(const PlannedMethod&) = delete;
 
-  // Tensor inputs must be on the host.
+  // Tensor inputs must be on the host. The others are taken to be their constants.
   std::vector<Value> run(const std::vector<Value>& inputs);
+
+  // An input that is no tensor has one value, for good.
+  Value constant_input(size_t index) const;
+  bool returns_tensor(size_t index) const { return method_->get_output(index).isTensor(); }
+  Value output(size_t index) const;
 
   const std::vector<Executable*>& executables() const { return observer_.loaded; }
 

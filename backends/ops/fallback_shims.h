@@ -3,9 +3,13 @@
 #pragma once
 
 #include "common/shim.h"
+#include "ops/boxes.h"
+#include "ops/checks.h"
+#include "ops/fourier.h"
 #include "ops/indexing.h"
 #include "ops/random.h"
 #include "ops/sort.h"
+#include "ops/views.h"
 
 namespace executorch_aoti {
 namespace {
@@ -17,25 +21,32 @@ Tensor on_device(const Tensor& tensor) {
   return device().clone(tensor);
 }
 
-// Index tensors as positions. A mask's size depends on its values, so it is read on the host.
+// A row of coordinates for each element that is not zero. The count follows from the values, so
+// they are read on the host.
+Tensor nonzero_on_host(const Tensor& values) {
+  context().used_host = true;
+  const Tensor mask = host_tensor(values.sizes, DType::k_bool);
+  device().copy(mask, values);
+  const bool* flags = mask.data<bool>();
+  const int64_t count = std::count(flags, flags + mask.numel(), true);
+  Tensor rows = host_tensor({count, mask.dim()}, DType::k_int64);
+  int64_t* next = rows.data<int64_t>();
+  for (int64_t i = 0, end = mask.numel(); i < end; ++i) {
+    for (int64_t d = 0; flags[i] && d < mask.dim(); ++d) {
+      *next++ = i / mask.strides[d] % mask.sizes[d];
+    }
+  }
+  return rows;
+}
+
+// Index tensors as positions.
 class Indices {
  public:
   void add(const Tensor* index) {
     if (!index) return pointers.push_back(nullptr);
     if (index->dtype != DType::k_bool && index->dtype != DType::k_uint8) return keep(*index);
-    context().used_host = true;
-    const Tensor mask = host_tensor(index->sizes, index->dtype);
-    device().copy(mask, *index);
-    const uint8_t* flags = mask.data<uint8_t>();
-    const int64_t count = mask.numel() - std::count(flags, flags + mask.numel(), 0);
-    for (int64_t d = 0; d < mask.dim(); ++d) {
-      const Tensor positions = host_tensor({count}, DType::k_int64);
-      int64_t* next = positions.data<int64_t>();
-      for (int64_t i = 0, end = mask.numel(); i < end; ++i) {
-        if (flags[i]) *next++ = i / mask.strides[d] % mask.sizes[d];
-      }
-      keep(positions);
-    }
+    const Tensor rows = nonzero_on_host(*index);
+    for (int64_t d = 0; d < index->dim(); ++d) keep(rows.select(1, d));
   }
 
   std::vector<const Tensor*> pointers;
@@ -137,7 +148,7 @@ AOTITorchError AOTI_ON_DEVICE(randint_low_out)(AtenTensorHandle out, int64_t low
                                                const int64_t*, int64_t) {
   return shim([&] {
     AOTI_CHECK(low < high, InvalidArgument, "randint: the range is empty");
-    ops::draw(device_loop(), context(), tensor_of(out), low,
+    ops::draw(device_loop(), device(), tensor_of(out), low,
               static_cast<uint64_t>(high) - static_cast<uint64_t>(low));
   });
 }
@@ -147,8 +158,63 @@ AOTITorchError AOTI_ON_DEVICE(rand)(const int64_t* sizes, int64_t rank, int32_t*
   return shim([&] {
     Tensor tensor =
         device().empty(Shape(sizes, sizes + rank), dtype ? DType{*dtype} : DType::k_float32);
-    ops::draw(device_loop(), context(), tensor);
+    ops::draw(device_loop(), device(), tensor);
     *result = new_handle(std::move(tensor));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(nonzero)(AtenTensorHandle self, AtenTensorHandle* result) {
+  return shim([&] {
+    // Column by column, as torch lays it out and the compiled model expects.
+    const Tensor columns = nonzero_on_host(tensor_of(self)).transpose(0, 1);
+    *result = new_handle(device().clone(columns).transpose(0, 1));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(view_dtype)(AtenTensorHandle self, int32_t dtype,
+                                          AtenTensorHandle* result) {
+  return shim([&] { *result = new_handle(ops::view_dtype(tensor_of(self), DType{dtype})); });
+}
+
+AOTITorchError AOTI_ON_DEVICE(view_as_real)(AtenTensorHandle self, AtenTensorHandle* result) {
+  return shim([&] { *result = new_handle(ops::view_as_real(tensor_of(self))); });
+}
+
+AOTITorchError AOTI_ON_DEVICE(view_as_complex)(AtenTensorHandle self, AtenTensorHandle* result) {
+  return shim([&] { *result = new_handle(ops::view_as_complex(tensor_of(self))); });
+}
+
+AOTITorchError AOTI_ON_DEVICE(checked)(AtenTensorHandle values, int64_t lowest, int64_t highest,
+                                       const char* what, AtenTensorHandle* result) {
+  return shim([&] {
+    *result =
+        new_handle(ops::checked(device_loop(), device(), tensor_of(values), lowest, highest, what));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(fourier)(AtenTensorHandle rows, int32_t inverse,
+                                       AtenTensorHandle* result) {
+  return shim([&] {
+    *result = new_handle(ops::fourier(device_loop(), device(), tensor_of(rows), inverse));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(surviving_boxes)(AtenTensorHandle boxes, double threshold,
+                                               AtenTensorHandle* result) {
+  return shim([&] {
+    *result =
+        new_handle(ops::surviving_boxes(device_loop(), device(), tensor_of(boxes), threshold));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(align_regions)(AtenTensorHandle images, AtenTensorHandle regions,
+                                             double scale, int64_t rows, int64_t columns,
+                                             int64_t samples, int32_t aligned,
+                                             AtenTensorHandle* result) {
+  return shim([&] {
+    *result = new_handle(ops::align_regions(device_loop(), device(), tensor_of(images),
+                                            tensor_of(regions),
+                                            {scale, rows, columns, samples, aligned != 0}));
   });
 }
 

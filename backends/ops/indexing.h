@@ -1,5 +1,5 @@
-// index, index_put and scatter. An index that is out of range is skipped: a GPU kernel could
-// report it only by ending the process's use of the GPU.
+// index, index_put and scatter. Our exporter checks each index before it gets here. One that is out
+// of range all the same, in a stock program, is skipped.
 #pragma once
 
 #include <algorithm>

@@ -1,9 +1,7 @@
 // Random numbers from a counter that lives on the device, so a replayed graph draws new ones.
 #pragma once
 
-#include <random>
-
-#include "common/abi.h"
+#include "common/generator.h"
 #include "ops/elements.h"
 
 namespace executorch_aoti::ops {
@@ -43,18 +41,8 @@ struct AdvanceState {
 };
 
 template <class Loop>
-void draw(Loop loop, Context& context, const Tensor& to, int64_t low = 0, uint64_t range = 0) {
-  static const char kStateKey = 0;
-  Memory& state = context.resources[&kStateKey];
-  if (!state) {
-    std::random_device entropy;
-    uint64_t seed = uint64_t{entropy()} << 32 | entropy();
-    state = context.device.allocate(sizeof(seed));
-    context.device.copy(
-        Tensor::borrow(state.get(), {}, {}, DType::k_uint64, context.device.place()),
-        Tensor::borrow(&seed, {}, {}, DType::k_uint64, Place::kHost));
-  }
-  auto* counter = static_cast<uint64_t*>(state.get());
+void draw(Loop loop, Device& device, const Tensor& to, int64_t low = 0, uint64_t range = 0) {
+  uint64_t* counter = random_counter(device);
   loop(to.numel(), DrawElement{counter, Strided(to), low, range});
   loop(1, AdvanceState{counter, static_cast<uint64_t>(to.numel())});
 }

@@ -85,6 +85,8 @@ nb::list run(Module& module, const std::string& method, const nb::list& argument
       inputs.emplace_back(integer);
     } else if (nb::isinstance<nb::float_>(argument)) {
       inputs.emplace_back(nb::cast<double>(argument));
+    } else if (nb::isinstance<nb::str>(argument)) {
+      inputs.emplace_back(nb::cast<std::string>(argument));
     } else {
       AOTI_CHECK(nb::try_cast(argument, keep_alive.emplace_back(), false), InvalidArgument,
                  "input ", inputs.size(), " is a ", nb::inst_name(argument).c_str(),
@@ -157,6 +159,7 @@ NB_MODULE(_native, m) {
       .def("run", run)
       .def("wait", &Module::wait, Released())
       .def("reset", &Module::reset, Released())
+      .def("seed", &Module::seed, Released())
       .def_prop_ro("method_names", &Module::method_names)
       .def_prop_ro("backends", &Module::backends)
       .def_prop_ro("gpu", &Module::gpu);

@@ -21,7 +21,7 @@ ARCHIVES = Path(__file__).parents[1] / "data" / "released"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the programs hold x86-64 code")
-@pytest.mark.parametrize("tag", ["BKAOTI0001", "BKAOTI0002"])
+@pytest.mark.parametrize("tag", ["BKAOTI0001", "BKAOTI0002", "BKAOTI0003"])
 def test_an_earlier_format_is_checked_and_runs(tag, tmp_path):
     with tarfile.open(ARCHIVES / f"{tag}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

@@ -7,6 +7,7 @@ buildkit_library(
   backend.cpp
   copies.cu
   cuda_device.cpp
+  cuda_queue.cpp
   device_allocator.cpp
   graph_cache.cpp
   weight_upload.cpp

@@ -52,15 +52,16 @@ void CudaDevice::Block::reserve(size_t bytes, MemoryPool::Allocate allocate) {
 }
 
 CudaDevice::CudaDevice(int index)
-    : index_(index),
+    : Device(std::make_shared<CudaQueue>()),
+      index_(index),
       architecture_(architecture_of(index)),
       arena_(allocate_device, [this](size_t bytes) { return allocate_overflow(bytes); }) {}
 
 Memory CudaDevice::allocate_overflow(size_t bytes) {
   cudaStreamCaptureStatus status;
-  EXECUTORCH_AOTI_CUDA_CHECK(cudaStreamIsCapturing(stream_.get(), &status));
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaStreamIsCapturing(line().stream(), &status));
   AOTI_CHECK(status == cudaStreamCaptureStatusNone, InvalidState, "the arena is too small");
-  return allocate_on_stream(bytes, stream_.get());
+  return allocate_on_stream(bytes, line().stream());
 }
 
 Place CudaDevice::locate(const void* data) const {
@@ -79,11 +80,11 @@ void CudaDevice::copy(const Tensor& to, const Tensor& from) {
   if (to.numel() == 0) return;
   if (to.place == from.place) {
     return to.place == Place::kHost ? copy_on_host(to, from)
-                                    : copy_on_device(to, from, stream_.get());
+                                    : copy_on_device(to, from, line().stream());
   }
   if (ops::is_byte_copy(to, from)) {
     EXECUTORCH_AOTI_CUDA_CHECK(
-        cudaMemcpyAsync(to.data(), from.data(), to.nbytes(), cudaMemcpyDefault, stream_.get()));
+        cudaMemcpyAsync(to.data(), from.data(), to.nbytes(), cudaMemcpyDefault, line().stream()));
     return wait();
   }
   const Tensor here = host_tensor(to.sizes, to.dtype);
@@ -99,10 +100,18 @@ void CudaDevice::copy_weights(const std::vector<Transfer>& transfers) {
 }
 
 void CudaDevice::fill_zero(void* data, size_t bytes) {
-  if (bytes) EXECUTORCH_AOTI_CUDA_CHECK(cudaMemsetAsync(data, 0, bytes, stream_.get()));
+  if (bytes) EXECUTORCH_AOTI_CUDA_CHECK(cudaMemsetAsync(data, 0, bytes, line().stream()));
 }
 
 std::vector<Tensor> CudaDevice::call(CompiledModel& model, const Call& call) {
+  const bool waits = call.results_in != Place::kCuda;
+  line().before_call(waits);
+  std::vector<Tensor> outputs = run(model, call);
+  line().after_call(waits);
+  return outputs;
+}
+
+std::vector<Tensor> CudaDevice::run(CompiledModel& model, const Call& call) {
   const auto on_gpu = [](const Input& input) { return input.tensor.place == Place::kCuda; };
   try {
     const std::vector<Tensor> inputs = place_inputs(call.inputs);
@@ -113,15 +122,16 @@ std::vector<Tensor> CudaDevice::call(CompiledModel& model, const Call& call) {
     // A call that returns without waiting leaves its upload queued, and the staging memory taken.
     const Source source = upload(call.inputs, inputs);
     if (source != Source::kDevice && call.results_in == Place::kCuda) {
-      uploaded_.record(stream_.get());
+      uploaded_.record(line().stream());
       upload_in_flight_ = true;
       if (source == Source::kCallers) uploaded_.synchronize();
     }
-    return deliver(graphs_.run(model, inputs, stream_.get()), call);
+    return deliver(graphs_.run(model, inputs, line().stream()), call);
   } catch (...) {
     // Queued work may still read the caller's tensors.
-    EXECUTORCH_AOTI_CUDA_WARN(cudaStreamSynchronize(stream_.get()));
+    EXECUTORCH_AOTI_CUDA_WARN(cudaStreamSynchronize(line().stream()));
     arena_.forget_need();
+    queue().raise_fault();  // A bad value is the likelier cause, and must not outlive this call.
     throw;
   }
 }
@@ -132,7 +142,7 @@ void CudaDevice::follow(cudaStream_t caller) {
   AOTI_CHECK(status == cudaStreamCaptureStatusNone, InvalidArgument,
              "the caller's stream is being captured. Call the model outside the capture: it "
              "captures graphs of its own");
-  handover_.order(caller, stream_.get());
+  handover_.order(caller, line().stream());
 }
 
 // Inputs are always copied: the copy is aligned, has the layout that the model expects, and is at
@@ -171,7 +181,7 @@ CudaDevice::Source CudaDevice::upload(const std::vector<Input>& inputs,
   size_t end = 0;
   void* to = nullptr;
   const auto flush = [&] {
-    if (begin < end) copy_bytes(to, staging_.at(begin), end - begin, stream_.get());
+    if (begin < end) copy_bytes(to, staging_.at(begin), end - begin, line().stream());
     begin = end = round_up(end, kInputAlignment);
   };
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -188,10 +198,10 @@ CudaDevice::Source CudaDevice::upload(const std::vector<Input>& inputs,
     }
     flush();
     if (from.place == Place::kCuda) {
-      copy_on_device(placed[i], from, stream_.get());
+      copy_on_device(placed[i], from, line().stream());
     } else {
       EXECUTORCH_AOTI_CUDA_CHECK(cudaMemcpyAsync(placed[i].data(), from.data(), from.nbytes(),
-                                                 cudaMemcpyHostToDevice, stream_.get()));
+                                                 cudaMemcpyHostToDevice, line().stream()));
       source = Source::kCallers;
     }
   }
@@ -204,12 +214,12 @@ Tensor CudaDevice::start_download(const Tensor& result) {
   if (result.place == Place::kHost) {
     copy_on_host(pinned, result);
   } else if (result.is_contiguous()) {
-    copy_bytes(pinned.data(), result.data(), result.nbytes(), stream_.get());
-  } else if (!download_rows(pinned.data(), result, stream_.get())) {
+    copy_bytes(pinned.data(), result.data(), result.nbytes(), line().stream());
+  } else if (!download_rows(pinned.data(), result, line().stream())) {
     // Not through the arena, where a replayed graph's other outputs are not marked as taken.
-    const Tensor dense = from_pool(device_results_, result, Place::kCuda, stream_.get());
-    copy_on_device(dense, result, stream_.get());
-    copy_bytes(pinned.data(), dense.data(), dense.nbytes(), stream_.get());
+    const Tensor dense = from_pool(device_results_, result, Place::kCuda, line().stream());
+    copy_on_device(dense, result, line().stream());
+    copy_bytes(pinned.data(), dense.data(), dense.nbytes(), line().stream());
   }
   return pinned;
 }
@@ -221,7 +231,7 @@ std::vector<Tensor> CudaDevice::deliver(const std::vector<Tensor>& results, cons
     for (const Tensor& result : results) {
       copy(outputs.emplace_back(from_pool(device_results_, result, Place::kCuda, caller)), result);
     }
-    handover_.order(stream_.get(), caller);
+    handover_.order(line().stream(), caller);
     return outputs;
   }
 

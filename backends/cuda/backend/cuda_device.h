@@ -4,6 +4,7 @@
 
 #include "common/arena.h"
 #include "common/device.h"
+#include "cuda/backend/cuda_queue.h"
 #include "cuda/backend/graph_cache.h"
 
 namespace executorch_aoti::cuda {
@@ -15,7 +16,7 @@ class CudaDevice final : public Device {
 
   Place place() const override { return Place::kCuda; }
   int index() const override { return index_; }
-  void* stream() const override { return stream_.get(); }
+  void* stream() const override { return line().stream(); }
   uint32_t architecture() const override { return architecture_; }
   std::shared_ptr<void> enter() const override { return std::make_shared<DeviceGuard>(index_); }
   Place locate(const void* data) const override;
@@ -25,7 +26,7 @@ class CudaDevice final : public Device {
   void copy(const Tensor& to, const Tensor& from) override;
   void copy_weights(const std::vector<Transfer>& transfers) override;
   void fill_zero(void* data, size_t bytes) override;
-  void wait() override { stream_.synchronize(); }
+  void wait() override { line().wait(); }
 
   std::vector<Tensor> call(CompiledModel& model, const Call& call) override;
   std::shared_ptr<void> detach() noexcept override;
@@ -43,6 +44,8 @@ class CudaDevice final : public Device {
   // The host memory that a queued upload reads: none, ours, or the caller's too.
   enum class Source { kDevice, kStaging, kCallers };
 
+  CudaQueue& line() const { return static_cast<CudaQueue&>(queue()); }
+  std::vector<Tensor> run(CompiledModel& model, const Call& call);
   Memory allocate_overflow(size_t bytes);
   void follow(cudaStream_t caller);
   std::vector<Tensor> place_inputs(const std::vector<Input>& inputs);
@@ -52,7 +55,6 @@ class CudaDevice final : public Device {
 
   int index_;
   uint32_t architecture_;
-  Stream stream_;
   Event handover_;
   Event uploaded_;
   bool upload_in_flight_ = false;

@@ -5,10 +5,12 @@
 
 #include "common/shim.h"
 #include "ops/convolution.h"
+#include "ops/own_operators.h"
 
 extern "C" {
 
 AOTI_CONVOLUTION_SIGNATURE(aoti_torch_cuda_convolution_nhwc);
+AOTI_DECLARE_OWN_OPERATORS(cuda)
 
 AOTITorchError aoti_torch_cuda_attention(AtenTensorHandle query, AtenTensorHandle key,
                                          AtenTensorHandle value, AtenTensorHandle* mask,

@@ -1,8 +1,9 @@
 """Loading a program, and calling it."""
 
+import operator
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from executorch_aoti import _arrays, _build
 from executorch_aoti._errors import InputError
@@ -49,6 +50,12 @@ class Module:
     def reset(self) -> None:
         """Give every buffer, such as a KV cache, the value that it was exported with."""
         self._module.reset()
+
+    def seed(self, seed: int) -> None:
+        """Make the random numbers that follow repeatable. They are not the ones that torch draws."""
+        if not isinstance(seed, SupportsIndex):
+            raise InputError(f"a seed is a whole number, not {seed!r}")
+        self._module.seed(operator.index(seed) % 2**64)
 
     @property
     def methods(self) -> tuple[str, ...]:

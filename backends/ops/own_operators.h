@@ -1,0 +1,15 @@
+// The C signatures of the exporter's operators that both flavours share. _export/operators.py says
+// what each computes, and ops/fallback_shims.h defines them.
+#pragma once
+
+#include "common/shim.h"
+
+#define AOTI_DECLARE_OWN_OPERATORS(device)                                                       \
+  AOTITorchError aoti_torch_##device##_checked(AtenTensorHandle, int64_t, int64_t, const char*,  \
+                                               AtenTensorHandle*);                               \
+  AOTITorchError aoti_torch_##device##_fourier(AtenTensorHandle, int32_t, AtenTensorHandle*);    \
+  AOTITorchError aoti_torch_##device##_surviving_boxes(AtenTensorHandle, double,                 \
+                                                       AtenTensorHandle*);                       \
+  AOTITorchError aoti_torch_##device##_align_regions(AtenTensorHandle, AtenTensorHandle, double, \
+                                                     int64_t, int64_t, int64_t, int32_t,         \
+                                                     AtenTensorHandle*);
