@@ -16,7 +16,17 @@ function(aoti_install target folder)
     set(top "$ORIGIN")
   endif()
   list(TRANSFORM neighbours PREPEND "${top}/../" OUTPUT_VARIABLE run_path)
-  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${run_path};${top}/lib")
+  list(APPEND run_path "${top}/lib")
+  # What a conda compiler builds needs the C++ runtime in the environment's lib folder.
+  cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH compiler_folder)
+  if(EXISTS "${compiler_folder}/../conda-meta")
+    list(APPEND run_path "${top}/../../..")
+  endif()
+  # A toolchain may add absolute run paths of its own, through LDFLAGS or the compiler's specs.
+  set_target_properties(
+    ${target}
+    PROPERTIES INSTALL_RPATH "${run_path}" INSTALL_REMOVE_ENVIRONMENT_RPATH ON
+  )
   if(NOT WIN32)
     target_link_options(
       ${target}

@@ -33,12 +33,13 @@ def _show(findings: Sequence[check.Finding]) -> None:
 def run(arguments: argparse.Namespace) -> int:
     export = read_export(arguments.program, arguments.data)
     findings = list(check.check_files(export))
+    prefix = target_prefix(arguments.env)
     try:
-        installation = find_installation(probe_python(target_prefix(arguments.env)))
+        installation = find_installation(probe_python(prefix))
         findings += check.check_installation(export, installation, find_needs(export, installation))
     except Refusal as refusal:
         findings.append(check.Finding("backend", refusal.message, refusal.fix))
-    findings.append(check.check_runtimes(export, libraries.provided_versions()))
+    findings.append(check.check_runtimes(export, libraries.provided_versions(prefix)))
     if any(partition.device == "cuda" for partition in export.partitions):
         findings.append(check.check_gpu(export, probe_driver()))
 

@@ -129,16 +129,16 @@ def _members(path: Path) -> Iterator[Member]:
             yield Member(name, read_binary(image, symbols=ours), code)
 
 
-def _limits(path: Path) -> dict[str, Version]:
+def _limits(path: Path, prefix: Path | None) -> dict[str, Version]:
     """What this machine has; and no more than a manylinux tag promises to need."""
-    limits = libraries.provided_versions()
+    limits = libraries.provided_versions(prefix)
     if tag := re.search(r"manylinux_(\d+)_(\d+)", path.name):
         promised = (int(tag[1]), int(tag[2]))
         limits["GLIBC"] = min(promised, limits.get("GLIBC", promised))
     return limits
 
 
-def audit_wheel(path: Path, architectures: Sequence[str]) -> str:
+def audit_wheel(path: Path, architectures: Sequence[str], prefix: Path | None = None) -> str:
     """Raises a StepError that lists every fault, or returns a line on what the wheel holds."""
     fix = (
         "Look for the cause in CMAKE_ARGS, CXX, CXXFLAGS and LDFLAGS. A compiler that is newer "
@@ -148,7 +148,7 @@ def audit_wheel(path: Path, architectures: Sequence[str]) -> str:
         members = list(_members(path))
     except (Malformed, zipfile.BadZipFile, zlib.error) as error:
         raise StepError(f"{path} cannot be audited: {error}.", "Build the wheel again.") from error
-    wheel = Wheel(members, architectures, _limits(path))
+    wheel = Wheel(members, architectures, _limits(path, prefix))
     faults = [fault for rule in RULES for fault in rule(wheel)] if members else ["it has no binary"]
     if faults:
         raise StepError(f"{path.name} fails its audit.", fix, details="\n".join(faults))

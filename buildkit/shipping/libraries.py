@@ -53,9 +53,10 @@ def run_path(file: Path, binary: Binary) -> list[Path]:
     ]
 
 
-def provided_versions() -> dict[str, Version]:
-    """The newest symbol version of each family that this machine has."""
-    paths = {library: find_library(library) for library in VERSIONED.values()}
+def provided_versions(prefix: Path | None = None) -> dict[str, Version]:
+    """The newest symbol version of each family that this machine has, or the environment."""
+    folders = [prefix / "lib"] if prefix else []
+    paths = {library: find_library(library, folders) for library in VERSIONED.values()}
     defined = {
         library: read_binary(map_file(path), symbols=False).versions_defined
         for library, path in paths.items()

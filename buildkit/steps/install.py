@@ -102,7 +102,8 @@ def _backend_wheel(
         places = [*fetched.places, Path(machine.python.site_packages)]
         wheel = wheel or backend.build(plan, installer, packages, places)
     with progress.step("package") as step:
-        step.outcome = audit_wheel(wheel, plan.cuda.architectures if plan.cuda else ())
+        architectures = plan.cuda.architectures if plan.cuda else ()
+        step.outcome = audit_wheel(wheel, architectures, Path(plan.environment))
     return Package.of_wheel(wheel), fingerprint
 
 
