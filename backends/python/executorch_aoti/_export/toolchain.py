@@ -4,7 +4,9 @@ import contextlib
 import functools
 import json
 import os
+import platform
 import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -17,6 +19,7 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch.utils import cpp_extension
 
 from executorch_aoti._errors import Error
+from executorch_aoti._export import driver_stub, programs
 
 _RECORD = Path(sys.prefix, "share", "buildkit", "toolchain.json")
 _SEARCH_PATHS = ("PATH", "LIBRARY_PATH")
@@ -44,22 +47,48 @@ def _plainly_named(folder: str) -> str:
     return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
 
 
+def _toolkit() -> Path:
+    """The folder with include/cuda.h. In a conda environment, that is one of its targets."""
+    home = os.environ.get("CUDA_HOME") or cpp_extension.CUDA_HOME
+    if not home:
+        raise Error("export needs the CUDA toolkit's headers. Set CUDA_HOME, or install again")
+    targets = (f"targets/{platform.machine()}-linux", "targets/sbsa-linux")
+    for folder in (Path(home, each) for each in ("", *targets)):
+        if (folder / "include/cuda.h").is_file():
+            return folder
+    raise Error(
+        f"export needs the CUDA toolkit's headers, and {home} has no cuda.h. Correct or unset "
+        "CUDA_HOME, or install again"
+    )
+
+
+def _cuda_variables(toolkit: Path, compiler: str, cache: Path) -> dict[str, str]:
+    stub = driver_stub.folder_with_stub(toolkit / "include/cuda.h", compiler, cache)
+    folders = filter(None, (str(stub), os.environ.get("LIBRARY_PATH")))
+    variables = {"LIBRARY_PATH": os.pathsep.join(folders)}
+    # Triton compiles its launchers with CC, or else with one of these.
+    found = shutil.which("gcc") or shutil.which("clang") or shlex.join([compiler, "-x", "c"])
+    commands = {"CC": os.environ.get("CC") or found, "CUDACXX": os.environ.get("CUDACXX")}
+    for name, command in commands.items():
+        if command:
+            variables[name] = programs.as_one_program(name, command, cache)
+    return variables
+
+
 @contextlib.contextmanager
 def applied(device: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, recorded_environment()))
-        compiler = os.environ.get("CXX") or "g++"
-        if not shutil.which(compiler):
-            raise Error(
-                f"export compiles C++, and {compiler} was not found. Install it, or set CXX"
-            )
-        temporary = _plainly_named(tempfile.gettempdir())
-        os.environ.update(TMPDIR=temporary, TORCHINDUCTOR_CACHE_DIR=_plainly_named(cache_dir()))
+        temporary, cache = _plainly_named(tempfile.gettempdir()), _plainly_named(cache_dir())
+        os.environ.update(TMPDIR=temporary, TORCHINDUCTOR_CACHE_DIR=cache)
         stack.enter_context(mock.patch.object(tempfile, "tempdir", temporary))
+        ours = Path(cache, "executorch_aoti")
+        compiler = programs.as_one_program("CXX", os.environ.get("CXX") or "g++", ours)
+        os.environ["CXX"] = compiler
         # torch read these variables when it was imported.
         stack.enter_context(config.patch({"cpp.cxx": (None, compiler)}))
-        home = os.environ.get("CUDA_HOME") or cpp_extension.CUDA_HOME
-        if device == "cuda" and not home:
-            raise Error("export needs the CUDA toolkit's headers. Set CUDA_HOME, or install again")
-        stack.enter_context(mock.patch.object(cpp_extension, "CUDA_HOME", home))
+        if device == "cuda":
+            toolkit = _toolkit()
+            os.environ.update(_cuda_variables(toolkit, compiler, ours))
+            stack.enter_context(mock.patch.object(cpp_extension, "CUDA_HOME", str(toolkit)))
         yield
