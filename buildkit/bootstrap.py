@@ -29,6 +29,8 @@ REQUIREMENTS = (
     "tomli-w>=1.0",
 )
 BACKPORTS = ("tomli>=2.0",)  # for Python 3.10
+# An environment's pins are not about our private folders. An empty file overrides pip.conf too.
+WITHOUT_PINS = {"PIP_CONSTRAINT": os.devnull, "UV_CONSTRAINT": "", "UV_OVERRIDE": ""}
 
 
 def requirements_for(python: tuple[int, int]) -> tuple[str, ...]:
@@ -56,18 +58,37 @@ def bundled_pip() -> Path | None:
     return next((wheel for folder in folders for wheel in folder.glob("pip-*.whl")), None)
 
 
-def _install_command() -> list[str]:
-    """pip goes first: most machines' index settings are pip's, and uv does not read those."""
-    if importlib.util.find_spec("pip"):
-        return [sys.executable, "-m", "pip", "install", "--no-input", "--no-compile"]
-    if wheel := bundled_pip():
-        return [sys.executable, str(wheel / "pip"), "install", "--no-input", "--no-compile"]
-    if uv := shutil.which("uv"):
-        return [uv, "pip", "install", "--python", sys.executable]
-    raise Refusal(
-        f"{sys.executable} has neither pip nor ensurepip, and uv is not on PATH.",
-        "sudo apt install python3-pip python3-venv   (Fedora: sudo dnf install python3-pip)",
+def _uv_is_configured() -> bool:
+    """If it is not, it would go round the mirror that pip is told to use."""
+    variables = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_FIND_LINKS", "UV_CONFIG_FILE")
+    shared, own = locations.config_folders()
+    folders = (
+        Path.cwd(),
+        *Path.cwd().parents,
+        *(each / "uv" for each in (own, *shared, Path("/etc"))),
     )
+    files = (folder / "uv.toml" for folder in folders if "UV_NO_CONFIG" not in os.environ)
+    return any(map(os.environ.get, variables)) or any(map(os.path.isfile, files))
+
+
+def _install_commands() -> list[list[str]]:
+    """pip goes first: most machines' index settings are pip's, and uv does not read those."""
+    commands = []
+    if importlib.util.find_spec("pip"):
+        commands.append([sys.executable, "-m", "pip", "install", "--no-input", "--no-compile"])
+    elif wheel := bundled_pip():
+        # On Windows, pip will not install pip when the name that it is run by ends in "pip".
+        commands.append(
+            [sys.executable, f"{wheel / 'pip'}{os.sep}", "install", "--no-input", "--no-compile"]
+        )
+    if (uv := shutil.which("uv")) and (not commands or _uv_is_configured()):
+        commands.append([uv, "pip", "install", "--python", sys.executable])
+    if not commands:
+        raise Refusal(
+            f"{sys.executable} has neither pip nor ensurepip, and uv is not on PATH.",
+            "sudo apt install python3-pip python3-venv   (Fedora: sudo dnf install python3-pip)",
+        )
+    return commands
 
 
 def _fetch(missing: Sequence[str], folder: Path, sources: argparse.Namespace) -> None:
@@ -79,18 +100,21 @@ def _fetch(missing: Sequence[str], folder: Path, sources: argparse.Namespace) ->
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         staged = Path(scratch, "packages")
-        done = subprocess.run(
-            [*_install_command(), "--target", str(staged), *options, *missing],
-            env={**os.environ, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"},
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-        if done.returncode:
+        for command in _install_commands():
+            done = subprocess.run(
+                [*command, "--target", str(staged), *options, *missing],
+                env={**os.environ, **WITHOUT_PINS, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"},
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+            if done.returncode == 0:
+                break
+        else:
             raise StepError(
                 f"Could not fetch buildkit's own dependencies: {', '.join(missing)}.",
-                "Check the network and pip's index settings. With no network, pass --wheelhouse "
-                "DIR, made by `buildkit wheelhouse DIR` on a connected machine.",
+                "Check the network and pip's index settings and login. With no network, pass "
+                "--wheelhouse DIR, made by `buildkit wheelhouse DIR` on a connected machine.",
                 details="\n".join(done.stderr.splitlines()[-6:]),
             )
         try:

@@ -35,6 +35,12 @@ STANDALONE_ARCHITECTURES = (53, 62, 72, 87, 101)
 ORIN_JOINS_ITS_FAMILY = (13, 2)
 # Code from any toolkit of a major version runs on this driver or a newer one.
 DRIVER_FLOOR = {12: 525, 13: 580}
+# Triton compiles for no older GPU, so no model can be exported on one.
+OLDEST_EXPORT_ARCHITECTURE = 70
+# For a newer Python there is no install until an index lists a pytorch-tokenizers wheel for it.
+NEWEST_PYTHON_OF_TOKENIZERS = (3, 14)
+# From this release on, sccache misreads nvcc's steps: most of them before 0.18, and some since.
+NVCC_THAT_BREAKS_SCCACHE = (13, 3)
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,8 @@ CUDA = (
     Cuda((13, 2), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1959}, wheels="13.2.2"),
     Cuda((13, 3), _SM_13_0, {"gcc": 15, "clang": 21, "msvc": 1959}, wheels="13.3.1"),
     Cuda((13, 4), _SM_13_4, {"gcc": 16, "clang": 22, "msvc": 1959}, wheels="13.4.3"),
-    Cuda((13, 5), _SM_13_4, {"gcc": 16, "clang": 22, "msvc": 1959}, wheels="13.5.1"),
+    # 13.5.1 needs an nvcc wheel that is yanked.
+    Cuda((13, 5), _SM_13_4, {"gcc": 16, "clang": 22, "msvc": 1959}, wheels="13.5.0"),
 )
 
 _PY_310_314 = ((3, 10), (3, 14))

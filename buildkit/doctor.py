@@ -18,6 +18,7 @@ from buildkit.options import Options
 from buildkit.plan import Plan
 from buildkit.planning import architectures, compilers, intent, prerequisites
 from buildkit.planning.notes import Notes
+from buildkit.planning.pair_report import RENEW_LOGIN
 from buildkit.planning.planner import make_plan
 from buildkit.planning.toolchain import SUPPORTED
 from buildkit.planning.trials import check_trial
@@ -93,6 +94,10 @@ def driver(case: Case) -> Finding:
         return Finding("ok", "no NVIDIA GPU")
     if not facts.visible_gpus:
         return Finding("warn", "CUDA_VISIBLE_DEVICES hides every GPU", "unset CUDA_VISIBLE_DEVICES")
+    if facts.library_missing:
+        return Finding("warn", intent.NO_LIBRARY, intent.NO_LIBRARY_FIX)
+    if why := intent.why_no_export(facts):
+        return Finding("warn", why, "Pass --cpu, or choose a newer GPU with CUDA_VISIBLE_DEVICES.")
     gpus = ", ".join(map(architectures.describe, facts.visible_gpus))
     return Finding("ok", f"{facts.version or 'a driver'}, for CUDA {facts.cuda or '?'}: {gpus}")
 
@@ -137,10 +142,16 @@ def indexes(case: Case) -> Finding:
     asked = [each for each in case.machine.listings if each.source not in ("wheelhouse", "lock")]
     if not asked:
         return Finding("unknown", "not asked")
-    silent = {each.source == "default": each for each in asked if each.state != "listed"}
-    if not silent:
+    # One that is "unknown" for no fault is read by pip or uv, though not by us.
+    faulty = {each.of_pytorch: each for each in asked if each.state != "listed" and each.detail}
+    if not faulty:
         return Finding("ok", "the default index and PyTorch's both answer")
-    message = "; ".join(f"no answer from {each.url}: {each.detail}" for each in silent.values())
+    message = "; ".join(
+        f"{'no access to' if each.denied else 'no answer from'} {each.url}: {each.detail}"
+        for each in faulty.values()
+    )
+    if any(each.denied for each in faulty.values()):
+        return Finding("warn", message, RENEW_LOGIN)
     return Finding(
         "warn", message, "Check the network and proxy, or pass --index-base with a mirror."
     )

@@ -43,6 +43,8 @@ class Driver:
     gpus: tuple[Gpu, ...] = ()
     detail: str = ""  # what the tool said, where the state is not "working"
     card_without_driver: bool = False
+    library_error: int | None = None  # the CUresult of cuInit, where that failed
+    library_missing: bool = False  # nvidia-smi lists a GPU, and there is no libcuda.so.1
 
     @property
     def visible_gpus(self) -> tuple[Gpu, ...]:
@@ -56,6 +58,8 @@ class Toolkit:
     root: str = ""
     origin: str = "PATH"  # "PATH", "search", or the setting that names it
     missing: tuple[str, ...] = ()  # files of a whole toolkit that were not found
+    flags: tuple[str, ...] = ()  # what followed nvcc in that setting
+    launcher: tuple[str, ...] = ()  # and what came before it
 
     @property
     def release(self) -> Release:
@@ -70,6 +74,7 @@ class Compiler:
     origin: str = "PATH"  # "PATH", "search", or the setting that names it
     flags: tuple[str, ...] = ()  # what followed the program in that setting
     setup: tuple[str, ...] = ()  # MSVC: the vcvarsall.bat call that makes it usable
+    launcher: tuple[str, ...] = ()  # what came before the program in that setting
 
     @property
     def number(self) -> int:
@@ -124,6 +129,7 @@ class Installers:
     constraint_files: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()  # those of them, and of uv's files, that are about torch
     trusted_hosts: tuple[str, ...] = ()  # whose certificates pip is told not to check
+    cooldown: str | None = None  # pip's uploaded-prior-to, where uv has none of its own
 
 
 @dataclass(frozen=True)
@@ -137,6 +143,20 @@ class Listing:
     # For executorch releases newer than the table: the torch that their metadata asks for.
     torch_needed: dict[str, str] = field(default_factory=dict)
     detail: str = ""
+    denied: bool = False  # it answers, and refuses the login
+    needs_pip: bool = False  # pip gets through to it, and uv does not
+
+    @property
+    def of_pytorch(self) -> bool:
+        return self.source not in ("default", "wheelhouse", "lock")
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A torch, an executorch or a pair, by full version, that pip or uv would not install."""
+
+    torch: str | None
+    executorch: str | None
 
 
 @dataclass(frozen=True)
@@ -156,6 +176,7 @@ class Trial:
     name: str
     passed: bool | None
     output: str = ""
+    blamed: tuple[str, ...] = ()  # settings without whose flags or launcher it passes
 
 
 @dataclass(frozen=True)
@@ -175,6 +196,8 @@ class Machine:
     shadowing_libraries: tuple[str, ...] = ()  # on LD_LIBRARY_PATH, named like NVIDIA's wheels'
     trials: tuple[Trial, ...] = ()
     failed_probes: dict[str, str] = field(default_factory=dict)
+    rejections: tuple[Rejection, ...] = ()
+    conda_defaults: tuple[str, ...] = ()  # variables that conda's activation set, and not the user
 
     def listing(self, source: str) -> Listing | None:
         return next((each for each in self.listings if each.source == source), None)

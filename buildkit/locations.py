@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 _PACKAGE = Path(__file__).absolute().parent
+_CARRIED_SOURCES = _PACKAGE / "sources"
 
 
 def absolute(path: str | Path, base: Path = Path()) -> Path:
@@ -12,10 +14,13 @@ def absolute(path: str | Path, base: Path = Path()) -> Path:
     return (base / os.path.expanduser(path)).absolute()  # noqa: PTH111 (pathlib's would raise)
 
 
+def is_checkout() -> bool:
+    return not _CARRIED_SOURCES.is_dir()
+
+
 def source_root() -> Path:
     """The CMake project: a copy inside an installed toolkit, or else the checkout."""
-    carried = _PACKAGE / "sources"
-    return carried if carried.is_dir() else _PACKAGE.parent
+    return _PACKAGE.parent if is_checkout() else _CARRIED_SOURCES
 
 
 def local_path(location: str) -> Path | None:
@@ -26,6 +31,19 @@ def local_path(location: str) -> Path | None:
     from urllib.request import url2pathname  # slow to import
 
     return Path(url2pathname(location.removeprefix("file://").removeprefix("localhost")))
+
+
+def config_folders() -> tuple[list[Path], Path]:
+    """The machine's configuration folders, and the user's."""
+    if os.name == "nt":
+        return [Path(os.environ.get("PROGRAMDATA", ""))], Path(os.environ.get("APPDATA", ""))
+    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    return [*map(Path, shared)], absolute(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
+
+
+def located(locations: Iterable[str], base: Path = Path()) -> tuple[str, ...]:
+    """URLs and absolute paths: the steps do not run in the user's working directory."""
+    return tuple(each if "://" in each else str(absolute(each, base)) for each in locations)
 
 
 def cache_root() -> Path:

@@ -34,6 +34,8 @@ class Cuda:
     host_compiler: str
     architectures: tuple[str, ...]  # those that get machine code
     wheels: str | None = None  # the requirement that brings this toolkit, where none is installed
+    flags: tuple[str, ...] = ()  # from the settings that name nvcc and its compiler
+    launcher: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

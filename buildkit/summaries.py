@@ -13,10 +13,14 @@ def describe_machine(machine: Machine) -> str:
     return f"{machine.system.platform}, Python {machine.python.version}, {gpus}, {toolkits}"
 
 
+def describe_pair(plan: Plan) -> str:
+    torch, executorch = (each.version or "nightly" for each in (plan.torch, plan.executorch))
+    return f"torch {torch} ({plan.torch.variant}), executorch {executorch}"
+
+
 def describe_plan(plan: Plan) -> str:
     parts = [
-        f"torch {plan.torch.version or 'nightly'} ({plan.torch.variant})",
-        f"executorch {plan.executorch.version or 'nightly'}",
+        describe_pair(plan),
         f"CUDA {plan.cuda.version}" if plan.cuda else "host only",
     ]
     parts += [f"{plan.compiler.family} {plan.compiler.version}"] if plan.compiler else []

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from buildkit import cmake_args
 from buildkit.errors import BuildkitError
 from buildkit.facts import Listing, Machine, Trial
 from buildkit.options import Options
@@ -15,6 +14,7 @@ from buildkit.plan import Plan
 from buildkit.planning.pair_report import NoWheels
 from buildkit.planning.planner import make_plan, variants_worth_asking
 from buildkit.planning.trials import check_trial
+from buildkit.probing.additions import Additions
 from buildkit.probing.machine import probe_machine
 from buildkit.probing.running import start
 
@@ -76,17 +76,17 @@ def compile_trials(machine: Machine, plan: Plan) -> list[Trial]:
 
     if plan.compiler is None:
         return []
+    additions = Additions(machine)
     running: list[Future[Any]] = [
-        start(partial(trials.try_cxx, plan.compiler)),
+        start(partial(trials.try_cxx, plan.compiler, additions.for_cxx(plan.compiler))),
         start(partial(trials.try_libstdcxx, machine.python, plan.compiler)),
     ]
     cuda = plan.cuda
     if cuda and cuda.architectures and Path(cuda.nvcc).exists():
         host = next(each for each in machine.compilers if each.path == cuda.host_compiler)
-        text = plan.cmake.defines.get("CMAKE_CUDA_FLAGS", machine.variables.get("CUDAFLAGS", ""))
-        flags = cmake_args.split(text, windows=machine.system.os == "windows", setting="CUDAFLAGS")
+        added = additions.for_nvcc(cuda.launcher, cuda.flags)
         running.append(
-            start(partial(trials.try_cuda, cuda.nvcc, host, cuda.architectures[0], flags))
+            start(partial(trials.try_cuda, cuda.nvcc, host, cuda.architectures[0], added))
         )
     return [trial for each in running if (trial := each.result())]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from buildkit.errors import UsageError
 
 
-def read_text(path: Path, max_bytes: int) -> str:
+def read_text(path: Path, max_bytes: int, fix: str = "Check the path.") -> str:
     """UTF-8 with or without a byte-order mark, or the UTF-16 that PowerShell's `>` writes."""
     try:
         with path.open("rb") as file:
@@ -17,7 +17,7 @@ def read_text(path: Path, max_bytes: int) -> str:
             raise UsageError(message, "Check that this is the file you meant.")
         return data.decode(json.detect_encoding(data))
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", fix) from error
     except UnicodeError as error:
         raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
 

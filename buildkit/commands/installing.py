@@ -13,6 +13,7 @@ from buildkit.probing.python import probe_python, target_prefix
 from buildkit.steps import workspace
 from buildkit.steps.install import Outcome, install
 from buildkit.steps.progress import Progress, duration
+from buildkit.steps.runner import Runner
 from buildkit.steps.verify import describe
 
 
@@ -71,12 +72,12 @@ def _summarise(outcome: Outcome, options: Options, progress: Progress) -> None:
             label="Note: ",
             style="yellow",
         )
-    say(f"Took {duration(progress.seconds)}. Log: {progress.log}")
+    say(f"Took {duration(progress.seconds)}. Log: {progress.log.path}")
     say("\n  ".join(["\nNext:", *_next_commands(outcome)]))
 
 
 def carry_out(arguments: argparse.Namespace, options: Options) -> int:
-    if options.editable and locations.source_root().name == "sources":
+    if options.editable and not locations.is_checkout():
         raise UsageError(
             "--editable needs a checkout.", "Run install_executorch.py -e from a clone."
         )
@@ -88,7 +89,7 @@ def carry_out(arguments: argparse.Namespace, options: Options) -> int:
             "changed": outcome.changed,
             "verified": outcome.verified,
             "seconds": {step.name: round(step.seconds, 2) for step in progress.steps},
-            "log": str(progress.log),
+            "log": str(progress.log.path),
         }
         console.show_json(outcome.plan.to_document() | result)
     return 0
@@ -96,7 +97,7 @@ def carry_out(arguments: argparse.Namespace, options: Options) -> int:
 
 def clean(arguments: argparse.Namespace) -> int:
     stream = flags.report_stream(arguments)
-    removed = workspace.clean(Progress(stream))
+    removed = workspace.clean(Runner(Progress(stream)))
     console.say(f"Removed buildkit's files from {locations.cache_root()}.", stream)
     if arguments.json:
         console.show_json({"format": 1, "removed": list(map(str, removed))})

@@ -8,10 +8,12 @@ from buildkit import console
 from buildkit.commands import arguments as flags
 from buildkit.errors import Refusal
 from buildkit.facts import Python
+from buildkit.planning.intent import why_no_export
 from buildkit.probing.gpu import probe_driver
 from buildkit.probing.python import probe_python, target_prefix
 from buildkit.steps import workspace
 from buildkit.steps.progress import Progress
+from buildkit.steps.runner import Runner
 from buildkit.steps.verify import describe, verify
 
 
@@ -25,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_verbose(parser)
 
 
-def _why_not_cuda(python: Python) -> str | None:
+def _why_not_cuda(python: Python, *, exports: bool) -> str | None:
     info = Path(python.site_packages, "executorch_aoti/build_info.json")
     with suppress(OSError, ValueError):  # the run itself reports a damaged install
         if not json.loads(info.read_bytes())["cuda"]:
@@ -35,7 +37,9 @@ def _why_not_cuda(python: Python) -> str | None:
         raise Refusal(
             f"The GPU cannot be used: {driver.detail}", "Run `buildkit doctor`, or pass --cpu."
         )
-    return None if driver.visible_gpus else "there is no GPU to use"
+    if not driver.visible_gpus:
+        return "there is no GPU to use"
+    return why_no_export(driver) if exports else None
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,15 +53,18 @@ def run(arguments: argparse.Namespace) -> int:
         raise Refusal(
             "Windows cannot export a model.", "Pass --program DIR, with one exported on Linux."
         )
-    on_host = "--cpu asks for the host" if arguments.cpu else _why_not_cuda(python)
+    on_host = (
+        "--cpu asks for the host"
+        if arguments.cpu
+        else _why_not_cuda(python, exports=not arguments.program)
+    )
     progress = Progress(flags.report_stream(arguments), verbose=arguments.verbose)
+    runner = Runner(progress)
     with (
-        workspace.scratch_for(prefix, progress),
+        workspace.scratch_for(prefix, runner),
         progress.step("verify", "running a model") as step,
     ):
-        result = verify(
-            python.executable, "cpu" if on_host else "cuda", arguments.program, progress
-        )
+        result = verify(python.executable, "cpu" if on_host else "cuda", arguments.program, runner)
         step.outcome = f"on {result['device']}"
     progress.say(f"{describe(result)}.", label="Verified: ", style="green")
     if on_host:

@@ -8,6 +8,7 @@ from buildkit.facts_file import read_machine
 from buildkit.probing.machine import probe_machine
 from buildkit.probing.python import target_prefix
 from buildkit.steps.progress import Progress
+from buildkit.steps.runner import Runner
 from buildkit.steps.wheelhouse import collect
 
 
@@ -32,8 +33,13 @@ def run(arguments: argparse.Namespace) -> int:
         step.outcome = summaries.describe_plan(plan)
     for warning in plan.warnings:
         progress.say(warning, label="note: ", style="yellow")
-    wheels = collect(
-        arguments.folder, machine, plan, options, progress, here if arguments.machine else None
+    plan, wheels = collect(
+        arguments.folder,
+        machine,
+        plan,
+        options,
+        Runner(progress),
+        here if arguments.machine else None,
     )
     progress.say("\nTo install from it, add to the same flags: --offline --wheelhouse DIR")
     if arguments.json:

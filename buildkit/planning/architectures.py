@@ -33,6 +33,10 @@ class WrongToolkit(Refusal):
     """This toolkit cannot serve the machine; another release might."""
 
 
+class WrongArchitectures(WrongToolkit):
+    """It lacks an architecture that a setting names, so that setting is the first to change."""
+
+
 @dataclass(frozen=True)
 class Architecture:
     sm: int
@@ -117,7 +121,9 @@ def choose(
         named = _read(setting, settings[setting].strip(), row)
         for each in named:
             if each.sm not in row.architectures:
-                raise _lacking(toolkit, row, each.sm, f"what {setting} names")
+                lack = _lacking(toolkit, row, each.sm, f"what {setting} names")
+                fix = f"Take sm_{each.sm} out of {setting}, or unset it.\n{lack.fix}"
+                raise WrongArchitectures(lack.message, fix)
         # A driver cannot compile the PTX of a toolkit newer than itself.
         can_jit = release(machine.driver.cuda or "") >= toolkit.release
         for gpu in gpus:

@@ -3,20 +3,44 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from buildkit import cmake_args
+from buildkit import cmake_args, compatibility
 from buildkit.errors import Refusal, UsageError
-from buildkit.facts import Gpu, Machine
+from buildkit.facts import Driver, Gpu, Machine
 from buildkit.options import Options
 from buildkit.planning.notes import Notes
 from buildkit.settings import ARCHITECTURE_SETTINGS, first_set
 
 OR_CPU = "\nOr pass --cpu to install without CUDA."
+NO_LIBRARY = "nvidia-smi lists a GPU, but libcuda.so.1 is not found, so nothing will run on it"
+NO_LIBRARY_FIX = (
+    "Install the driver's compute library, or start the container with "
+    "NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+)
+_STALE_COMPAT = (
+    "Take any cuda/compat folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d (then run ldconfig), "
+    "so that the driver's own libcuda.so.1 is loaded. If it already is, reboot."
+)
+_NO_DEVICE = (
+    "Check CUDA_VISIBLE_DEVICES and the permissions of /dev/nvidia*. A GPU in MIG mode needs an "
+    "instance."
+)
+# By cuda.h's CUresult.
+_LIBRARY_FIXES = {
+    34: "Take the toolkit's stubs folder out of LD_LIBRARY_PATH: its libcuda is only for linking.",
+    100: _NO_DEVICE,
+    101: _NO_DEVICE,
+    802: "Start the fabric manager, in the driver's own version, on the host: sudo systemctl start "
+    "nvidia-fabricmanager",
+    803: _STALE_COMPAT,
+    804: _STALE_COMPAT,
+}
 
 
 @dataclass(frozen=True)
 class Intent:
     cuda: bool
     gpus: tuple[Gpu, ...] = ()  # those that must be served; none in an image build
+    runs_cuda: bool = False  # whether verify can
 
 
 def _asked_for_cuda(options: Options, defines: Mapping[str, str]) -> bool | None:
@@ -45,7 +69,9 @@ def driver_fault(machine: Machine) -> Refusal | None:
     """What keeps us from knowing the GPUs, if anything does."""
     driver = machine.driver
     if driver.state == "broken":
-        if "Insufficient Permissions" in driver.detail:
+        if driver.library_error in _LIBRARY_FIXES:
+            fix = _LIBRARY_FIXES[driver.library_error]
+        elif "Insufficient Permissions" in driver.detail:
             fix = "Join the group that owns /dev/nvidiactl (often video), and log in again."
         elif machine.system.wsl:
             fix = "Update the NVIDIA driver in Windows, then run `wsl --shutdown`."
@@ -63,6 +89,17 @@ def driver_fault(machine: Machine) -> Refusal | None:
             f"{driver.detail or 'the driver gives no compute capability'}.",
             f"Repair nvidia-smi, or name the GPU, as in TORCH_CUDA_ARCH_LIST=9.0.{OR_CPU}",
         )
+    return None
+
+
+def why_no_export(driver: Driver) -> str | None:
+    oldest = compatibility.OLDEST_EXPORT_ARCHITECTURE
+    for gpu in driver.visible_gpus:
+        if (gpu.architecture or oldest) < oldest:
+            return (
+                f"Triton needs sm_{oldest} or later, so no model can be exported for {gpu.name} "
+                f"(sm_{gpu.architecture})"
+            )
     return None
 
 
@@ -88,7 +125,14 @@ def decide(machine: Machine, options: Options, settings: Mapping[str, str], note
         notes.warnings.append(f"{fault.message} CUDA is built for {named}, and will not be run.")
         return Intent(cuda=True)
     if gpus := machine.driver.visible_gpus:
-        return Intent(cuda=True, gpus=gpus)
+        if machine.driver.library_missing:
+            notes.warnings.append(f"{NO_LIBRARY}. {NO_LIBRARY_FIX}")
+        if why := why_no_export(machine.driver):
+            notes.warnings.append(
+                f'{why}. CUDA is built, and verify runs on the host; export with device="cpu". '
+                "--cpu installs much less, and CUDA_VISIBLE_DEVICES chooses among several GPUs."
+            )
+        return Intent(cuda=True, gpus=gpus, runs_cuda=not why)
 
     surprising = machine.driver.card_without_driver or machine.driver.state == "working"
     told = notes.warnings if surprising else notes.reasons

@@ -63,6 +63,13 @@ class Offers:
     def allows(self, project: str, wheel: Wheel) -> bool:
         return self.constraints[project].contains(wheel.full_version, prereleases=True)
 
+    def is_rejected(self, torch: Wheel, executorch: Wheel) -> bool:
+        return any(
+            each.torch in (None, torch.full_version)
+            and each.executorch in (None, executorch.full_version)
+            for each in self.machine.rejections
+        )
+
     def pins(self, project: str) -> list[str]:
         exact = (each for each in self.constraints[project] if each.operator in ("==", "==="))
         return [each.version for each in exact if "*" not in each.version]

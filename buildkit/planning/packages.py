@@ -1,12 +1,16 @@
 """The requirements that go to the installer, all in one resolve."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from packaging.requirements import Requirement
+
 from buildkit import compatibility
-from buildkit.compatibility import release
+from buildkit.compatibility import dotted, release
 from buildkit.plan import Wheel
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
+from buildkit.planning.pair_report import NoWheels
 
 # The exporter imports these, so they are named, and come even with --no-deps.
 _EXPORT_NEEDS = ("ruamel.yaml", "setuptools")
@@ -68,6 +72,24 @@ def warn_of_unfit_bindings(torch: Wheel, executorch: Wheel, notes: Notes) -> Non
         )
 
 
+def check_tokenizers(offers: Offers) -> None:
+    """executorch requires it, it has no source release, and its wheels lag behind executorch's."""
+    machine, options, name = offers.machine, offers.options, "pytorch-tokenizers"
+    newest = compatibility.NEWEST_PYTHON_OF_TOKENIZERS
+    at_hand = name in machine.python.packages or any(
+        name in each.versions for each in machine.listings
+    )
+    if machine.python.release > newest and not (
+        at_hand or options.no_deps or options.keep_packages
+    ):
+        raise NoWheels(
+            f"executorch needs {name}, which has no wheel for Python "
+            f"{dotted(machine.python.release)}.",
+            f"Use Python {dotted(newest)} or an older one, and a new environment: "
+            f"python{dotted(newest)} install_executorch.py --env NEW",
+        )
+
+
 def requirements(offers: Offers, torch: Wheel, executorch: Wheel, notes: Notes) -> tuple[str, ...]:
     options = offers.options
     if options.keep_packages:
@@ -87,7 +109,7 @@ def requirements(offers: Offers, torch: Wheel, executorch: Wheel, notes: Notes) 
     if (
         replaced
         and "torchvision" in installed
-        and not any("torchvision" in each for each in wanted)
+        and not any(Requirement(each).name == "torchvision" for each in wanted)
     ):
         if torchvision := _torchvision(offers, torch):
             wanted.append(_pin("torchvision", torchvision))
@@ -96,7 +118,9 @@ def requirements(offers: Offers, torch: Wheel, executorch: Wheel, notes: Notes) 
     return tuple(wanted)
 
 
-def pages(offers: Offers, torch: Wheel, executorch: Wheel) -> tuple[str, ...]:
+def pages(
+    offers: Offers, torch: Wheel, executorch: Wheel, wanted: Iterable[str]
+) -> tuple[str, ...]:
     """PyTorch's own projects only: as a whole index, it would shadow the default one."""
     options = offers.options
     if options.offline or offers.listing("lock"):
@@ -107,14 +131,14 @@ def pages(offers: Offers, torch: Wheel, executorch: Wheel) -> tuple[str, ...]:
         and offers.listing(torch.variant)
     ):
         torch = replace(torch, source="pytorch")
-    found = []
+    found, names = [], {Requirement(each).name for each in wanted}
     for wheel, projects in ((torch, compatibility.PYTORCH_PROJECTS), (executorch, ("executorch",))):
         listing = offers.listing(wheel.variant)
         for project in projects if wheel.source == "pytorch" else ():
             if listing and listing.state != "unknown":
                 exists = project in listing.versions
             else:
-                exists = project in ("torch", "torchvision") or wheel is executorch
+                exists = project in {"torch", "torchvision"} & names or wheel is executorch
             if exists and (project != "executorch" or wheel is executorch):
                 found.append(f"{offers.url(wheel.variant)}/{project}/")
     return tuple(dict.fromkeys(found))

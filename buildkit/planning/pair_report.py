@@ -1,5 +1,6 @@
 """Puts the outcome of the search for torch and executorch into words."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,10 +9,13 @@ from buildkit.compatibility import Release, dotted, release, variant_cuda
 from buildkit.errors import Refusal
 from buildkit.facts import Listing
 from buildkit.plan import Wheel
-from buildkit.planning.intent import OR_CPU
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
 
+RENEW_LOGIN = (
+    "Renew the password or token: it is in the URL of the index or proxy, in ~/.netrc, in your "
+    "keyring, or in uv's UV_INDEX_<NAME>_PASSWORD."
+)
 _WHERE = {
     "installed": "is installed, and is kept",
     "lock": "comes from the lock file",
@@ -21,6 +25,27 @@ _WHERE = {
 
 class NoWheels(Refusal):
     """No torch and executorch fit. Only this refusal may change when an index is asked."""
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Why a torch is passed over."""
+
+    text: str
+    by_constraints: bool = False
+
+
+def _out_of_reach(listing: Listing) -> str:
+    fault = "refuses the login" if listing.denied else "cannot be reached"
+    return f"{fault} ({listing.url}: {listing.detail})"
+
+
+def _named(passed: Mapping[Wheel, Objection]) -> dict[str, str]:
+    """The same build on two indexes is told once."""
+    named: dict[str, str] = {}
+    for torch, objection in passed.items():
+        named.setdefault(title(torch), objection.text)
+    return named
 
 
 def title(torch: Wheel) -> str:
@@ -39,13 +64,15 @@ class PairReport:
         listings = map(self.offers.listing, self.variants)
         return next((each for each in listings if each and each.state == "unreachable"), None)
 
-    def choice(self, torch: Wheel, executorch: Wheel, passed: dict[str, str], notes: Notes) -> None:
+    def choice(
+        self, torch: Wheel, executorch: Wheel, objections: Mapping[Wheel, Objection], notes: Notes
+    ) -> None:
+        passed, seen = _named(objections), {release(str(each.version)) for each in objections}
+        passed.pop(title(torch), None)
         if torch.source in ("pytorch", "default"):
             for row in compatibility.TORCH:
                 newer = release(row.version) > release(str(torch.version))
-                if newer and not any(
-                    f"torch {dotted(release(row.version))}." in each for each in passed
-                ):
+                if newer and release(row.version) not in seen:
                     kind = f"CUDA {self.toolkit[0]}" if self.toolkit else "CPU"
                     passed[f"torch {row.version}"] = f"no {kind} build of it is on offer here"
         notes.reasons += [f"Passed over {name}: {why}." for name, why in list(passed.items())[:12]]
@@ -64,9 +91,7 @@ class PairReport:
                 notes.warnings.append(f"The installed torch {old.full_version} will be replaced.")
         if torch.source == "default":
             lost = self._unreachable
-            why = (
-                f"cannot be reached ({lost.url}: {lost.detail})" if lost else "has no fitting build"
-            )
+            why = _out_of_reach(lost) if lost else "has no fitting build"
             notes.warnings.append(f"PyTorch's index {why}, so torch comes from the default index.")
         self._explain_variant(torch, notes)
 
@@ -87,11 +112,31 @@ class PairReport:
                 f"itself; {torch.variant} is the closest of the same major version."
             )
 
-    def refusal(self, passed: dict[str, str]) -> NoWheels:
+    def _for_lack_of_an_index(self, tried: str) -> NoWheels | None:
+        channel, pytorch = self.offers.options.channel, self._unreachable
+        default = self.offers.listing("default")
+        default = default if default and default.state == "unreachable" else None
+        if pytorch:
+            if channel != "stable":
+                rest = f"only it has the {channel} channel"
+            elif default:
+                rest = f"the default index {_out_of_reach(default)}"
+            else:
+                rest = f"the default index has no fitting build ({tried})"
+            message = f"PyTorch's index {_out_of_reach(pytorch)}, and {rest}."
+            fix = "Check the network and proxy; or pass --index-base URL for a mirror, or"
+        elif default:
+            message = f"The default index {_out_of_reach(default)}, and without it: {tried}."
+            fix = "Check the network, the proxy and pip's or uv's index settings; or pass"
+        else:
+            return None
+        denied = any(each and each.denied for each in (pytorch, default))
+        return NoWheels(message, RENEW_LOGIN if denied else f"{fix} --offline --wheelhouse DIR.")
+
+    def refusal(self, passed: Mapping[Wheel, Objection]) -> NoWheels:
         offers, options = self.offers, self.offers.options
-        tried = "; ".join(f"{name}: {why}" for name, why in list(passed.items())[:4])
+        tried = "; ".join(f"{name}: {why}" for name, why in list(_named(passed).items())[:4])
         tried = tried or "none is on offer for this Python and platform"
-        cpu = OR_CPU if self.toolkit else ""
         if self.keeps_torch:
             if not offers.installed("torch"):
                 message = f"There is no torch to keep in {offers.machine.python.prefix}."
@@ -104,7 +149,7 @@ class PairReport:
             return NoWheels(
                 f"The installed torch is to be kept, and cannot be used. {tried}.",
                 f"Install a fitting torch ({oldest} to {newest}) and offer its executorch, or let "
-                f"`buildkit install --env NEW` choose both.{cpu}",
+                f"`buildkit install --env NEW` choose both.",
             )
         if offers.listing("lock") or offers.only_local:
             what, again = (
@@ -116,22 +161,9 @@ class PairReport:
                     "`buildkit doctor --json`.",
                 )
             )
-            return NoWheels(
-                f"The {what} has no torch and executorch that fit: {tried}.", again + cpu
-            )
-        if lost := self._unreachable:
-            default = offers.listing("default")
-            if options.channel != "stable":
-                rest = f"and only it has the {options.channel} channel"
-            elif default and default.state == "unreachable":
-                rest = f"and neither can the default index ({default.url}: {default.detail})"
-            else:
-                rest = f"and the default index has no fitting build ({tried})"
-            return NoWheels(
-                f"PyTorch's index cannot be reached ({lost.url}: {lost.detail}), {rest}.",
-                "Check the network and proxy; or pass --index-base URL for a mirror, or --offline "
-                f"--wheelhouse DIR.{cpu}",
-            )
+            return NoWheels(f"The {what} has no torch and executorch that fit: {tried}.", again)
+        if unreached := self._for_lack_of_an_index(tried):
+            return unreached
         for project in ("torch", "executorch"):
             listed = [
                 each for variant in self.variants for each in offers.on_pytorch(project, variant)
@@ -143,9 +175,10 @@ class PairReport:
                         f"{options.channel} index; nightlies leave it after about 60 days.",
                         "Pin a newer nightly with --channel nightly, or drop the pin.",
                     )
-        fix = "Loosen your pip constraints." if "constraints" in tried else "Try another channel."
+        constrained = any(each.by_constraints for each in passed.values())
+        fix = "Loosen your pip constraints." if constrained else "Try another channel."
         if self.offers.machine.system.jetson:
             fix = "Install NVIDIA's torch for your JetPack first; it will be kept."
         return NoWheels(
-            f"No torch and executorch on the {options.channel} channel fit: {tried}.", fix + cpu
+            f"No torch and executorch on the {options.channel} channel fit: {tried}.", fix
         )

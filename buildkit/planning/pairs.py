@@ -20,7 +20,7 @@ from buildkit.plan import Wheel
 from buildkit.planning.architectures import describe
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers, variants_to_ask
-from buildkit.planning.pair_report import PairReport, title
+from buildkit.planning.pair_report import Objection, PairReport
 
 _OLDEST_TORCH = release(compatibility.TORCH[-1].version)
 _OLDEST_EXECUTORCH = release(compatibility.EXECUTORCH[-1].version)
@@ -130,50 +130,60 @@ class PairSearch:
             return None
         return f"{project} needs Python {dotted(pythons[0])} to {dotted(pythons[1])}"
 
-    def _torch_objection(self, torch: Wheel) -> str | None:
+    def _by_constraints(self, project: str, wheel: Wheel) -> Objection | None:
+        if self.offers.allows(project, wheel):
+            return None
+        return Objection(f"your constraints say {project}{self.offers.constraints[project]}", True)
+
+    def _torch_objection(self, torch: Wheel) -> Objection | None:
         row = compatibility.torch_row(torch.full_version)
-        if not self.offers.allows("torch", torch):
-            return f"your constraints say torch{self.offers.constraints['torch']}"
+        if objection := self._by_constraints("torch", torch):
+            return objection
         if not self._keeps_torch and self._is_untried(torch, in_table=True):
-            return "it is a pre-release"
-        return (row and self._python_objection("it", row.pythons)) or self._gpu_objection(torch)
+            return Objection("it is a pre-release")
+        text = (row and self._python_objection("it", row.pythons)) or self._gpu_objection(torch)
+        return Objection(text) if text else None
 
-    def _pair_objection(self, executorch: Wheel, torch: Wheel) -> str | None:
-        name, row = (
-            f"executorch {executorch.version}",
-            compatibility.executorch_row(str(executorch.version)),
-        )
-        if self._is_untried(executorch, in_table=row is not None):
-            return f"{name} is newer than this buildkit knows (--channel test would try it)"
+    def _goes_with(self, executorch: Wheel, torch: Wheel) -> bool:
+        row = compatibility.executorch_row(str(executorch.version))
         ours, theirs = _version(executorch), _version(torch)
-        if row is None or ours.is_devrelease:
-            needed = self.offers.torch_needed(executorch)
-            if needed is not None:
-                fits = needed.contains(torch.full_version, prereleases=True)
-            else:  # nightlies are dated, and each is built on a torch no newer than itself
-                fits = (theirs.dev or 0) <= (ours.dev or theirs.dev or 0)
-        else:
+        if row and not ours.is_devrelease:
             exact = row.exact_torch if executorch.version == row.version else None
-            fits = release(str(theirs)) in row.torches and exact in (None, theirs.base_version)
-        if not fits:
-            return ""
-        if (wanted := self.offers.options.executorch) not in (None, executorch.version):
-            return f"it goes with {name}, and --executorch asks for {wanted}"
-        if not self.offers.allows("executorch", executorch):
-            return f"your constraints say executorch{self.offers.constraints['executorch']}"
-        if row and self.offers.machine.system.os not in row.systems:
-            return f"{name} has no C++ SDK for {self.offers.machine.system.os}"
-        return self._python_objection(name, row.pythons) if row else None
+            return release(str(theirs)) in row.torches and exact in (None, theirs.base_version)
+        if (needed := self.offers.torch_needed(executorch)) is not None:
+            return needed.contains(torch.full_version, prereleases=True)
+        # Nightlies are dated, and each is built on a torch no newer than itself.
+        return (theirs.dev or 0) <= (ours.dev or theirs.dev or 0)
 
-    def _partner(self, torch: Wheel) -> Wheel | str:
+    def _pair_objection(self, executorch: Wheel, torch: Wheel) -> Objection | None:
+        name = f"executorch {executorch.version}"
+        row = compatibility.executorch_row(str(executorch.version))
+        if (wanted := self.offers.options.executorch) not in (None, executorch.version):
+            return Objection(f"it goes with {name}, and --executorch asks for {wanted}")
+        if objection := self._by_constraints("executorch", executorch):
+            return objection
+        if self.offers.is_rejected(torch, executorch):
+            return Objection(f"the installer would not take it with {name}")
+        if row and self.offers.machine.system.os not in row.systems:
+            return Objection(f"{name} has no C++ SDK for {self.offers.machine.system.os}")
+        text = row and self._python_objection(name, row.pythons)
+        return Objection(text) if text else None
+
+    def _partner(self, torch: Wheel) -> Wheel | Objection:
         """The executorch for a torch, or why there is none."""
-        objections = []
+        objection = Objection("no executorch on offer goes with it")
         for executorch in self._executorches(torch):
-            objection = self._pair_objection(executorch, torch)
-            if objection is None:
-                return executorch
-            objections.append(objection)
-        return next(filter(None, reversed(objections)), "no executorch on offer goes with it")
+            known = compatibility.executorch_row(str(executorch.version)) is not None
+            if self._is_untried(executorch, in_table=known):
+                objection = Objection(
+                    f"executorch {executorch.version} is newer than this buildkit knows "
+                    "(--channel test would try it)"
+                )
+            elif self._goes_with(executorch, torch):
+                if (found := self._pair_objection(executorch, torch)) is None:
+                    return executorch
+                objection = found
+        return objection
 
     def _best_first(self, group: list[Wheel]) -> list[Wheel]:
         order = self._variants
@@ -206,15 +216,14 @@ class PairSearch:
         if nightly := self._unseen_nightly(notes):
             return nightly
         report = PairReport(self.offers, self.toolkit, self._variants, self._keeps_torch)
-        passed: dict[str, str] = {}
+        passed: dict[Wheel, Objection] = {}
         for group in self._torch_groups():
             for torch in self._best_first(group):
                 if release(str(torch.version)) < _OLDEST_TORCH and torch.source != "installed":
                     continue
                 outcome = self._torch_objection(torch) or self._partner(torch)
                 if isinstance(outcome, Wheel):
-                    passed.pop(title(torch), None)
                     report.choice(torch, outcome, passed, notes)
                     return torch, outcome
-                passed.setdefault(title(torch), outcome)
+                passed.setdefault(torch, outcome)
         raise report.refusal(passed)

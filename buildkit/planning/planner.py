@@ -8,9 +8,9 @@ from typing import Literal
 from buildkit import cmake_args, compatibility, settings
 from buildkit.compatibility import Release, dotted, release
 from buildkit.errors import Refusal, UsageError
-from buildkit.facts import Machine
+from buildkit.facts import Compiler, Machine
 from buildkit.options import Options
-from buildkit.plan import CMake, Plan
+from buildkit.plan import CMake, Cuda, Plan
 from buildkit.planning import intent, packages, prerequisites
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers, variants_to_ask
@@ -50,6 +50,30 @@ def _jobs(machine: Machine, chosen: Mapping[str, str], notes: Notes) -> int:
     return jobs
 
 
+def _launchers(
+    machine: Machine, compiler: Compiler, cuda: Cuda | None, chosen: Mapping[str, str], notes: Notes
+) -> dict[str, str]:
+    """Those that the user put before a compiler; or, if the user named none, a cache on PATH."""
+    for_cxx, for_nvcc = settings.LAUNCHER_SETTINGS
+    named = {for_cxx: compiler.launcher} | ({for_nvcc: cuda.launcher} if cuda else {})
+    if any(words or name in chosen for name, words in named.items()):
+        return {
+            name: ";".join(words) for name, words in named.items() if words and name not in chosen
+        }
+    cache = next((name for name in ("ccache", "sccache") if name in machine.programs), None)
+    if cache is None:
+        return {}
+    notes.reasons.append(f"{cache} is on PATH, and caches the compiles.")
+    if (
+        cuda
+        and cache == "sccache"
+        and release(cuda.version) >= compatibility.NVCC_THAT_BREAKS_SCCACHE
+    ):
+        notes.reasons.append(f"nvcc {cuda.version} runs without sccache, which misreads its steps.")
+        del named[for_nvcc]
+    return dict.fromkeys(named, cache)
+
+
 def _cmake(
     machine: Machine, toolchain: Toolchain, chosen: Mapping[str, str], notes: Notes
 ) -> CMake:
@@ -73,20 +97,15 @@ def _cmake(
     if compiler:
         ours["CMAKE_CXX_COMPILER"] = ";".join((compiler.path, *compiler.flags))
     if cuda:
-        ours["CMAKE_CUDA_COMPILER"] = cuda.nvcc
+        ours["CMAKE_CUDA_COMPILER"] = ";".join((cuda.nvcc, *cuda.flags))
         ours["CUDAToolkit_ROOT"] = cuda.root
         ours["CMAKE_CUDA_ARCHITECTURES"] = ";".join(
             each.for_cmake for each in toolchain.architectures
         )
         if machine.system.os != "windows":  # there, nvcc takes the cl.exe that is on PATH
             ours["CMAKE_CUDA_HOST_COMPILER"] = cuda.host_compiler
-    launcher = next((name for name in ("ccache", "sccache") if name in machine.programs), None)
-    launchers = [
-        f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("CXX", "CUDA")[: 1 + bool(cuda)]
-    ]
-    if launcher and compiler and not any(name in chosen for name in launchers):
-        ours |= dict.fromkeys(launchers, launcher)
-        notes.reasons.append(f"{launcher} is on PATH, and caches the compiles.")
+    if compiler:
+        ours |= _launchers(machine, compiler, cuda, chosen, notes)
     if machine.system.os == "windows" and defines.get("CMAKE_BUILD_TYPE", "").lower() == "debug":
         message = "executorch's Windows libraries cannot be linked into a Debug build."
         raise Refusal(message, "Use -DCMAKE_BUILD_TYPE=RelWithDebInfo.")
@@ -96,6 +115,9 @@ def _cmake(
 def _installer(machine: Machine, notes: Notes) -> Literal["uv", "pip"]:
     if machine.installers.uv and machine.python.torch and machine.python.torch.borrowed:
         notes.reasons.append("pip installs, since uv cannot see a torch outside the environment.")
+        return "pip"
+    for listing in (each for each in machine.listings if each.needs_pip):
+        notes.reasons.append(f"pip installs, since uv does not get through to {listing.url}.")
         return "pip"
     return "uv" if machine.installers.uv else "pip"
 
@@ -121,11 +143,20 @@ def _check_prerequisites(machine: Machine, options: Options) -> None:
         prerequisites.check_headers(machine)
 
 
+def _settings(machine: Machine, notes: Notes) -> dict[str, str]:
+    own = {
+        name: text for name, text in machine.variables.items() if name not in machine.conda_defaults
+    }
+    if names := " and ".join(machine.conda_defaults):
+        notes.reasons.append(f"Passed over {names}: conda's activation names every GPU there.")
+    return settings.merged(own, windows=machine.system.os == "windows")
+
+
 def make_plan(machine: Machine, options: Options) -> Plan:
     """Raises `Refusal` where this machine cannot be served, and `UsageError` for a bad setting."""
     _check_prerequisites(machine, options)
-    chosen = settings.merged(machine.variables, windows=machine.system.os == "windows")
     notes, offers = Notes(), Offers(machine, options)
+    chosen = _settings(machine, notes)
 
     wanted = intent.decide(machine, options, chosen, notes)
     search = ToolchainSearch(offers, chosen, wanted.gpus)
@@ -135,6 +166,7 @@ def make_plan(machine: Machine, options: Options) -> Plan:
         prerequisites.check_export_tools(machine)
 
     torch, executorch = toolchain.torch, toolchain.executorch
+    packages.check_tokenizers(offers)
     packages.warn_of_unfit_bindings(torch, executorch, notes)
     requirements = packages.requirements(offers, torch, executorch, notes)
     cmake = _cmake(machine, toolchain, chosen, notes)
@@ -146,11 +178,11 @@ def make_plan(machine: Machine, options: Options) -> Plan:
         torch=torch,
         executorch=executorch,
         requirements=requirements,
-        pages=packages.pages(offers, torch, executorch),
+        pages=packages.pages(offers, torch, executorch, requirements),
         cuda=toolchain.cuda,
         compiler=toolchain.compiler,
         cmake=cmake,
-        verify_on="cuda" if wanted.gpus else "cpu",
+        verify_on="cuda" if wanted.runs_cuda else "cpu",
         reasons=(*notes.reasons, *notes.warnings),
         warnings=tuple(notes.warnings),
     )

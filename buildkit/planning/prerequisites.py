@@ -72,7 +72,8 @@ def check_export_tools(machine: Machine) -> None:
     if missing and machine.system.os == "linux":
         raise Refusal(
             f"The exporter needs {' and '.join(missing)} on PATH.",
-            "sudo apt install binutils   (Fedora: sudo dnf install binutils)",
+            "sudo apt install binutils   (Fedora: sudo dnf install binutils; no root: "
+            "conda install -c conda-forge binutils)",
         )
 
 

@@ -12,13 +12,13 @@ from buildkit.errors import Refusal
 from buildkit.facts import Compiler, Gpu, Toolkit
 from buildkit.plan import Cuda, Wheel
 from buildkit.planning import architectures, compilers
-from buildkit.planning.architectures import Architecture, WrongToolkit
+from buildkit.planning.architectures import Architecture, WrongArchitectures, WrongToolkit
 from buildkit.planning.intent import OR_CPU
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
 from buildkit.planning.pair_report import NoWheels
 from buildkit.planning.pairs import PairSearch
-from buildkit.settings import TOOLKIT_SETTINGS
+from buildkit.settings import CUDA_HOST_SETTINGS, TOOLKIT_SETTINGS
 
 SUPPORTED = ", ".join(map(dotted, compatibility.SUPPORTED_CUDA_VERSIONS))
 
@@ -35,6 +35,12 @@ class Toolchain:
 
 def conda_command(version: Release) -> str:
     return f"conda install -c conda-forge cuda-version={dotted(version)} cuda-nvcc cuda-cudart-dev"
+
+
+def _for_nvcc(host: Compiler | None) -> list[str]:
+    """nvcc takes one program as its compiler, and that program's flags one by one."""
+    flags = host.flags if host and host.origin in CUDA_HOST_SETTINGS else ()
+    return ["-Xcompiler=" + flag.replace(",", r"\,") for flag in flags]
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,8 @@ class ToolchainSearch:
             host.path if host else "",
             real,
             wheels,
+            (*toolkit.flags, *_for_nvcc(host)),
+            toolkit.launcher,
         )
         return Toolchain(*pair, compiler, notes, cuda, tuple(built))
 
@@ -193,10 +201,21 @@ class ToolchainSearch:
                 notes.warnings.append(f"{each.origin} names another toolkit; {winner.origin} wins.")
         return winner
 
+    def _as_named(self, toolkit: Toolkit) -> Toolchain:
+        try:
+            return self._with(toolkit, f"as {toolkit.origin} names it")
+        except WrongArchitectures:
+            raise
+        except WrongToolkit as refusal:
+            same = (each for each in self.offers.machine.toolkits if each.root == toolkit.root)
+            names = " and ".join(each.origin for each in same if each.origin in TOOLKIT_SETTINGS)
+            fix = f"Unset {names}, or name a toolkit that fits.\n{refusal.fix}"
+            raise WrongToolkit(refusal.message, fix) from None
+
     def _search(self, notes: Notes) -> Toolchain:
         machine, wanted = self.offers.machine, self.offers.options.cuda
         if named := self._named(notes):
-            return self._with(named, f"as {named.origin} names it")
+            return self._as_named(named)
         candidates = []
         for toolkit in machine.toolkits:
             if toolkit.version is None:
@@ -260,7 +279,7 @@ class ToolchainSearch:
 
     def _helpful(self, refusal: Refusal) -> Refusal:
         machine, options = self.offers.machine, self.offers.options
-        message, fix = refusal.message, refusal.fix.removesuffix(OR_CPU)
+        message, fix = refusal.message, refusal.fix
         if other := self._alternative(for_the_toolkit=isinstance(refusal, WrongToolkit)):
             named = next(
                 (each.origin for each in machine.toolkits if each.origin in TOOLKIT_SETTINGS), None

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import PurePath
 
 from buildkit.compatibility import release
 from buildkit.errors import Refusal
@@ -9,7 +10,9 @@ from buildkit.facts import Machine, Trial
 from buildkit.plan import Plan
 from buildkit.planning.intent import OR_CPU
 from buildkit.planning.toolchain import conda_command
+from buildkit.settings import CUDA_HOST_SETTINGS, CXX_SETTINGS, TOOLKIT_SETTINGS
 
+_COMPILER_SETTINGS = (*CXX_SETTINGS, *CUDA_HOST_SETTINGS)
 _GLIBC_CLASH = re.compile(
     r"\b(cospi|sinpi|rsqrt)f?\b.{0,400}(math_functions|mathcalls)|mathcalls\.h.{0,400}\b(cospi|sinpi|rsqrt)",
     re.DOTALL,
@@ -46,8 +49,26 @@ def check_trial(trial: Trial, machine: Machine, plan: Plan) -> None:
         return
     details = "\n".join(trial.output.strip().splitlines()[:8])
     compiler = plan.compiler.path if plan.compiler else "The compiler"
+    if names := " and ".join(trial.blamed):
+        message = (
+            f"A one-line {trial.name.upper()} program compiles, but not with what {names} adds."
+        )
+        raise Refusal(message, f"Correct {names}, or unset it.", details=details)
+    origin = plan.compiler.origin if plan.compiler else ""
+    unset = (
+        f"Unset {origin}, or name another compiler.\nOr: " if origin in _COMPILER_SETTINGS else ""
+    )
+    if trial.name == "system libstdc++":
+        message = f"{compiler} is conda's, and needs a newer libstdc++ than {plan.environment} has."
+        conda = shlex.quote(str(PurePath(compiler).parent.parent))
+        raise Refusal(
+            message, f"{unset}Install into conda's environment: --env {conda}", details=details
+        )
     if trial.name == "cuda":
         message, fix = _cuda_fault(trial, machine, plan)
+        named = (each.origin for each in machine.toolkits if each.origin in TOOLKIT_SETTINGS)
+        if names := " and ".join(named):
+            fix = f"Unset {names}, which names this toolkit, or name another.\nOr: {fix}"
         raise Refusal(message, f"{fix}{OR_CPU}", details=details)
     if trial.name == "libstdc++":
         message = "The environment's libstdc++ is older than the compiler's (GLIBCXX)."
@@ -55,6 +76,10 @@ def check_trial(trial: Trial, machine: Machine, plan: Plan) -> None:
         raise Refusal(message, fix, details=details)
     if re.search(r"omp\b", trial.output):
         message = f"{compiler} has no OpenMP, which exported models are built with."
-        raise Refusal(message, "sudo apt install libomp-dev   (or set CXX=g++)", details=details)
+        raise Refusal(
+            message, f"{unset}sudo apt install libomp-dev   (or set CXX=g++)", details=details
+        )
     message = f"{compiler} cannot build a one-line C++ program."
-    raise Refusal(message, "Reinstall that compiler, or set CXX to another.", details=details)
+    raise Refusal(
+        message, f"{unset}Reinstall that compiler, or set CXX to another.", details=details
+    )

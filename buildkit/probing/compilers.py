@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from buildkit import cmake_args
 from buildkit.facts import Compiler
+from buildkit.probing.named_programs import read_program
 from buildkit.probing.running import all_on_path, ask, side_by_side
 from buildkit.settings import CUDA_HOST_SETTINGS, CXX_SETTINGS
 
@@ -44,15 +44,8 @@ def _describe(compiler: Compiler) -> Compiler:
 
 
 def _named(setting: str, value: str) -> Compiler:
-    """A setting may hold a launcher before the program, and flags after it."""
-    words = [value]
-    if not shutil.which(value):
-        words = cmake_args.split(value, windows=os.name == "nt", setting=setting) or words
-    if len(words) > 1 and Path(words[0]).stem in _LAUNCHERS:
-        del words[0]
-    found = shutil.which(words[0])
-    path = str(Path(found).absolute()) if found else words[0]
-    return Compiler(path, None, origin=setting, flags=tuple(words[1:]))
+    named = read_program(setting, value)
+    return Compiler(named.path, None, origin=setting, flags=named.flags, launcher=named.launcher)
 
 
 def _visual_studios() -> Iterator[Compiler]:

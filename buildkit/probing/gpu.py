@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from buildkit.facts import Driver, Gpu
-from buildkit.probing.running import Answer, ask, side_by_side
+from buildkit.probing.running import Answer, ask, side_by_side, start
 
 TIME_LIMIT = 8.0
 # The query interface keeps its field names from one driver to the next; the banner does not.
@@ -31,20 +31,30 @@ _BROKEN = re.compile(
 _BROKEN_STATUSES = (4, 8, 9, 10, 12, 15)
 _CORRUPTED_INFOROM = 14  # Only a warning: the GPU is listed, and it runs.
 _CUDA_ERROR_NO_DEVICE, _CUDA_ERROR_STUB_LIBRARY = 100, 34
+_CUDA_ERRORS = {
+    _CUDA_ERROR_STUB_LIBRARY: "it is a stub",
+    _CUDA_ERROR_NO_DEVICE: "it sees no GPU",
+    802: "the system is not ready",
+    803: "it does not match the kernel's driver",
+    804: "this GPU has no forward compatibility",
+    999: "unknown; often nvidia_uvm is not loaded",
+}
 
 
 def _ask_library() -> Driver | None:
     """The driver library's own view, which has CUDA's numbering; None where there is none."""
     script = Path(__file__).with_name("_ask_driver.py")
-    answer = ask([sys.executable, "-I", "-S", script], limit=TIME_LIMIT / 2)
+    answer = ask([sys.executable, "-I", "-S", script], limit=TIME_LIMIT)
     try:
         said = json.loads(answer.text)
     except ValueError:
         return Driver("unknown", detail="the CUDA driver library gave no answer")
-    if said is None or said["error"] == _CUDA_ERROR_STUB_LIBRARY:
+    if said is None:
         return None
-    if said["error"] not in (0, _CUDA_ERROR_NO_DEVICE):
-        return Driver("broken", detail=f"cuInit failed with CUDA error {said['error']}")
+    if error := said["error"]:
+        meaning = _CUDA_ERRORS.get(error, "see CUresult in cuda.h")
+        detail = f"{said['path']} does not start: cuInit failed with CUDA error {error} ({meaning})"
+        return Driver("broken", cuda=said["cuda"], detail=detail, library_error=error)
     return Driver("working", cuda=said["cuda"], gpus=tuple(Gpu(*gpu) for gpu in said["gpus"]))
 
 
@@ -103,10 +113,35 @@ def _has_nvidia_card() -> bool:
     )
 
 
+def _without_smi(library: Driver | None) -> Driver:
+    """Some Jetsons and containers have the library alone."""
+    if library is None or library.library_error == _CUDA_ERROR_STUB_LIBRARY:
+        return Driver("absent", card_without_driver=_has_nvidia_card())
+    if library.library_error == _CUDA_ERROR_NO_DEVICE:
+        return Driver("working", cuda=library.cuda)
+    return library
+
+
+def _with_library(driver: Driver, library: Driver | None, setting: str | None) -> Driver:
+    """nvidia-smi does not load the library that programs do, so it can be healthy alone."""
+    if library is None:
+        return replace(driver, library_missing=bool(driver.visible_gpus))
+    if library.state == "broken" and driver.visible_gpus:
+        return replace(library, version=driver.version, gpus=driver.gpus)
+    kinds = {gpu.architecture for gpu in driver.gpus}
+    # nvidia-smi counts in PCI order and CUDA fastest first, which matters only among unlike GPUs.
+    if driver.state == "unknown" or None in kinds or (len(kinds) > 1 and setting):
+        own = _without_smi(library)
+        if own.state == "working":
+            return replace(own, version=driver.version)
+    return driver
+
+
 def probe_driver() -> Driver:
     smi = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(_OFF_PATH))
-    if smi is None:  # some Jetsons and containers have the library alone
-        return _ask_library() or Driver("absent", card_without_driver=_has_nvidia_card())
+    library = start(_ask_library)
+    if smi is None:
+        return _without_smi(library.result())
 
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     fields = _QUERY + (",uuid" if "GPU-" in (setting or "") else "")
@@ -114,11 +149,4 @@ def probe_driver() -> Driver:
         lambda arguments: ask([smi, *arguments], limit=TIME_LIMIT),
         [[fields, "--format=csv,noheader"], []],
     )
-    driver = read_smi(query, banner.text, setting)
-    kinds = {gpu.architecture for gpu in driver.gpus}
-    # nvidia-smi counts in PCI order and CUDA fastest first, which matters only among unlike GPUs.
-    if driver.state == "unknown" or None in kinds or (len(kinds) > 1 and setting):
-        library = _ask_library()
-        if library and library.state == "working":
-            return replace(library, version=driver.version)
-    return driver
+    return _with_library(read_smi(query, banner.text, setting), library.result(), setting)

@@ -9,7 +9,7 @@ import stat
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -27,12 +27,13 @@ from buildkit.facts import Listing, Machine
 from buildkit.locations import local_path
 from buildkit.options import Options
 from buildkit.package import filename_of
-from buildkit.probing.running import start
+from buildkit.probing.running import side_by_side, start
+from buildkit.probing.second_opinion import who_gets_through
 from buildkit.wheel_tags import supported_tags
 
 TIME_LIMIT = 12.0
 MAX_PAGE_BYTES = 32 << 20
-_PLANNED = ("torch", "executorch", "torchvision")
+_PLANNED = ("torch", "executorch", "torchvision", "pytorch-tokenizers")
 _FAILURES = (OSError, http.client.HTTPException, ValueError)
 
 
@@ -95,14 +96,17 @@ class IndexReader:
         with self._opener.open(request, timeout=self._limit) as response:
             return str(response.read(MAX_PAGE_BYTES).decode(errors="replace"))
 
-    def links(self, location: str) -> list[str]:
-        """The files that a page links to or a folder holds; none where there is no such page."""
+    def links(self, location: str, absent: Container[int] = (403, 404)) -> list[str]:
+        """The files that a page links to or a folder holds; none where there is no such page.
+
+        PyTorch's index answers 403 for what it lacks.
+        """
         path = local_path(location)
         if path is None:
             try:
                 page = self._get(location)
             except urllib.error.HTTPError as error:
-                if error.code in (403, 404):  # PyTorch's index answers 403 for what it lacks
+                if error.code in absent:
                     return []
                 raise
         elif (file := path / "index.html" if path.is_dir() else path).is_file():
@@ -141,28 +145,66 @@ class IndexReader:
         return Listing(source, url, versions=newest_first)
 
     def ask(self, source: str, url: str, locations: Iterable[str]) -> "Future[Listing]":
-        pages = [start(partial(self.links, each)) for each in locations]
+        pages = [start(partial(self.links, each, (404,))) for each in locations]
         return start(partial(self._gather, source, url, pages))
 
     def _gather(self, source: str, url: str, pages: "list[Future[list[str]]]") -> Listing:
         wheels: list[_Wheel] = []
-        failure: Exception | None = None
+        failures: list[Exception] = []
         for page in pages:
             try:
                 wheels += self.wheels(page.result(max(0, self._deadline - time.monotonic())))
             except Exception as error:
-                failure = failure or error
+                failures.append(error)
         wheels = [each for each in wheels if each.project in compatibility.PYTORCH_PROJECTS]
         listing = self.of_wheels(source, url, wheels)
-        if failure is None:
+        # A source that lists what it is there for means by 403 that it lacks some other project.
+        if ("torch" if listing.of_pytorch else "executorch") in listing.versions:
+            failures = [each for each in failures if _status(each) != 403]
+        if not failures:
             return replace(listing, torch_needed=self._torch_needed(wheels))
+        failure = min(failures, key=lambda each: _status(each) == 403)
         reason = getattr(failure, "reason", None) or failure
-        # pip and uv may yet get through, with a keyring, a trusted host or more patience.
-        ours_alone = isinstance(reason, ssl.SSLError) or getattr(failure, "code", 0) in (401, 407)
-        slow = not str(reason) or isinstance(reason, TimeoutError)
-        unknown = ours_alone or (slow and source == "default")
-        detail = f"no answer in {self._limit:.0f} s" if slow else str(reason)
-        return replace(listing, state="unknown" if unknown else "unreachable", detail=detail)
+        slow = not _status(failure) and (not str(reason) or isinstance(reason, TimeoutError))
+        detail = f"HTTP {_status(failure)} {reason}" if _status(failure) else str(reason)
+        # There is no install without the default index, so pip and uv get all the time they want.
+        hopeful = source == "default" and (slow or isinstance(reason, ssl.SSLError))
+        return replace(
+            listing,
+            state="unknown" if hopeful else "unreachable",
+            detail=f"no answer in {self._limit:.0f} s" if slow else detail,
+            denied=_status(failure) in (401, 403, 407),
+        )
+
+
+def _status(failure: Exception) -> int | None:
+    return failure.code if isinstance(failure, urllib.error.HTTPError) else None
+
+
+def _with_second_opinion(machine: Machine, limit: float, listing: Listing) -> Listing:
+    """pip and uv have proxies, logins and keyrings that our reader has not."""
+    if listing.state == "listed":
+        return listing
+    page = f"{listing.url}/torch/" if listing.of_pytorch else None
+    tool = who_gets_through(machine, page, limit)
+    if tool is None:
+        return listing
+    whole = {"torch", "executorch"} <= listing.versions.keys()
+    needs_pip = tool == "pip" and machine.installers.uv is not None
+    return replace(
+        listing,
+        state="listed" if whole else "unknown",
+        detail="",
+        denied=False,
+        needs_pip=needs_pip,
+    )
+
+
+def _lacking_as_empty(listings: list[Listing]) -> list[Listing]:
+    """Where one variant of PyTorch's index lets us in, another that does not is just absent."""
+    if all(each.state == "unreachable" for each in listings):
+        return listings
+    return [Listing(each.source, each.url) if each.denied else each for each in listings]
 
 
 def ask_indexes(
@@ -172,12 +214,15 @@ def ask_indexes(
     reader, installers = IndexReader(machine, limit), machine.installers
     indexes = () if installers.no_index else (installers.index_url, *installers.extra_index_urls)
     pages = [f"{index.rstrip('/')}/{project}/" for index in indexes for project in _PLANNED]
-    asked = [reader.ask("default", installers.index_url, [*pages, *installers.find_links])]
+    default = reader.ask("default", installers.index_url, [*pages, *installers.find_links])
+    asked = []
     for variant in () if installers.no_index else variants:
         url = compatibility.channel_url(options.index_base, options.channel, variant)
         pages = [f"{url}/{project}/" for project in compatibility.PYTORCH_PROJECTS]
         asked.append(reader.ask(variant, url, pages))
-    return [each.result() for each in asked]
+    found = [default.result(), *_lacking_as_empty([each.result() for each in asked])]
+    checked = side_by_side(partial(_with_second_opinion, machine, limit), found)
+    return [checked[0], *_lacking_as_empty(checked[1:])]
 
 
 def wheelhouse_listing(machine: Machine, folder: Path) -> Listing:

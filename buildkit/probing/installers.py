@@ -8,43 +8,17 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from buildkit.errors import UsageError
 from buildkit.facts import Installers
-from buildkit.locations import absolute, local_path
+from buildkit.locations import absolute, config_folders, local_path, located
+from buildkit.probing.uv_settings import TRUE, refuse_redirection, uv_has_cooldown, uv_settings
 from buildkit.text_files import read_text
-from buildkit.toml_files import read_toml
 
 _MAX_BYTES = 4 << 20
-_TRUE = ("1", "true", "yes", "on", "y", "t")
-
-
-def _config_folders() -> tuple[list[Path], Path]:
-    """The machine's configuration folders, and the user's."""
-    if os.name == "nt":
-        return [Path(os.environ.get("PROGRAMDATA", ""))], Path(os.environ.get("APPDATA", ""))
-    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
-    return [*map(Path, shared)], absolute(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
-
-
-def _located(locations: Iterable[str], base: Path = Path()) -> tuple[str, ...]:
-    """The steps do not run in the user's working directory."""
-    return tuple(each if "://" in each else str(absolute(each, base)) for each in locations)
-
-
-def _refuse_redirection(tool: str, settings: Mapping[str, object]) -> None:
-    """A variable can be hidden from the tool, but no flag undoes a setting in its files."""
-    for name in ("target", "prefix", "root"):
-        if settings.get(name):
-            raise UsageError(
-                f"{tool}'s configuration sets {name} = {settings[name]}, so packages would be "
-                "installed outside the environment.",
-                f"Take {name} out of that file, and name the environment with --env.",
-            )
+_MAX_NESTING = 64
 
 
 def _pip_files(prefix: Path) -> list[Path]:
@@ -53,7 +27,7 @@ def _pip_files(prefix: Path) -> list[Path]:
     if chosen == os.devnull:
         return []
     name, legacy = ("pip.ini", "pip") if os.name == "nt" else ("pip.conf", ".pip")
-    shared, own = _config_folders()
+    shared, own = config_folders()
     files = [*(folder / "pip" / name for folder in shared), Path("/etc", name)]
     if not (chosen and Path(chosen).exists()):
         files += [absolute("~") / legacy / name, own / "pip" / name]
@@ -74,7 +48,7 @@ def pip_settings(prefix: Path, *, installs: bool = False) -> dict[str, str]:
     sections = (parser.items(name) for name in ("global", "install") if parser.has_section(name))
     in_files = _by_option(pair for section in sections for pair in section)
     if installs:
-        _refuse_redirection("pip", in_files)
+        refuse_redirection("pip", in_files)
     variables = ((name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_"))
     return in_files | _by_option(variables)
 
@@ -88,95 +62,40 @@ def _of_pip(settings: Mapping[str, str]) -> Installers:
     about_indexes = {"index-url", "extra-index-url", "find-links", "no-index"}
     return Installers(
         index_url=settings.get("index-url", Installers.index_url),
-        extra_index_urls=_located(listed("extra-index-url")),
-        find_links=_located(listed("find-links")),
-        no_index=settings.get("no-index", "").lower() in _TRUE,
+        extra_index_urls=located(listed("extra-index-url")),
+        find_links=located(listed("find-links")),
+        no_index=settings.get("no-index", "").lower() in TRUE,
         configured_by="pip" if about_indexes & settings.keys() else "nobody",
         cert=cert and str(absolute(cert)),
         proxy=settings.get("proxy"),
+        cooldown=settings.get("uploaded-prior-to"),
         trusted_hosts=tuple(listed("trusted-host")),
-        constraint_files=_located(listed("constraint")),
+        constraint_files=located(listed("constraint")),
     )
 
 
-def _uv_project() -> list[tuple[dict[str, Any], Path]]:
-    """The nearest uv.toml, or pyproject.toml with a table for uv."""
-    for folder in (Path.cwd(), *Path.cwd().parents):
-        if os.path.isfile(file := folder / "uv.toml"):  # noqa: PTH113 (false if it is unreadable)
-            return [(read_toml(file), folder)]
-        with suppress(UsageError, KeyError, TypeError):  # uv passes over a broken one too
-            return [(read_toml(folder / "pyproject.toml")["tool"]["uv"], folder)]
-    return []
-
-
-def _uv_files() -> list[tuple[dict[str, Any], Path]]:
-    """Each file's table and folder, the strongest first. Only one of the system's counts."""
-    if chosen := os.environ.get("UV_CONFIG_FILE"):
-        return [(read_toml(absolute(chosen)), absolute(chosen).parent)]
-    if os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
-        return []
-    shared, own = _config_folders()
-    system = [*filter(os.path.isfile, (each / "uv/uv.toml" for each in (*shared, Path("/etc"))))]
-    files = filter(os.path.isfile, [own / "uv/uv.toml", *system[:1]])
-    return [*_uv_project(), *((read_toml(file), file.parent) for file in files)]
-
-
-def _uv_variables() -> dict[str, Any]:
-    """As a table of uv's files."""
-
-    def urls(*names: str) -> list[str]:
-        words = (word for name in names for word in os.environ.get(name, "").split())
-        return [re.sub(r"^[\w.-]+=", "", word) for word in words]  # an index may have a name
-
-    return {
-        "index-url": next(iter(urls("UV_DEFAULT_INDEX", "UV_INDEX_URL")), None),
-        "extra-index-url": urls("UV_INDEX", "UV_EXTRA_INDEX_URL"),
-        "find-links": [*filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))],
-    }
-
-
-def uv_settings() -> Installers:
-    """Of single values the strongest wins, and lists are joined."""
-    files = _uv_files()
-    for_pip = [(table.get("pip", {}), folder) for table, folder in files]
-    defaults: list[str] = []
-    extra: list[str] = []
-    links: list[str] = []
-    for table, folder in ((_uv_variables(), Path()), *for_pip, *files):
-        _refuse_redirection("uv", table)
-        for index in (each for each in table.get("index", ()) if not each.get("explicit")):
-            kind = defaults if index.get("default") else extra
-            (links if index.get("format") == "flat" else kind).extend(
-                _located([index["url"]], folder)
-            )
-        defaults += _located(filter(None, [table.get("index-url")]), folder)
-        extra += _located(table.get("extra-index-url", ()), folder)
-        links += _located(table.get("find-links", ()), folder)
-    no_index = next(
-        (table["no-index"] for table, _ in (*for_pip, *files) if "no-index" in table), False
-    )
-    return Installers(
-        index_url=defaults[0] if defaults else Installers.index_url,
-        extra_index_urls=tuple(extra),
-        find_links=tuple(links),
-        no_index=no_index,
-        configured_by="uv" if defaults or extra or links or no_index else "nobody",
-        constraint_files=_located(os.environ.get("UV_CONSTRAINT", "").split()),
-        constraints=tuple(
-            line for table, _ in files for line in table.get("constraint-dependencies", ())
-        ),
-    )
-
-
-def _constraint_lines(files: Iterable[Path], depth: int = 0) -> Iterator[str]:
-    for file in files:
-        for line in re.sub(r"\\\r?\n", " ", read_text(file, _MAX_BYTES)).splitlines():
-            line = re.sub(r"(^|\s)(#|--hash).*", "", line).strip()
-            nested = re.fullmatch(r"(?:-[cr]|--constraint|--requirement)[ =]*(.+)", line)
-            if nested and depth < 8 and (path := local_path(nested[1])):
-                yield from _constraint_lines([file.parent / path], depth + 1)
-            else:
-                yield line
+def _constraint_lines(file: Path, within: tuple[Path, ...], read: set[Path]) -> Iterator[str]:
+    """With those of the files that it includes, each read once."""
+    real = Path(os.path.realpath(file))
+    if real in within:
+        message = f"The constraints file {file} includes itself, from {within[-1]}."
+        raise UsageError(message, "Take that -c or -r line out.")
+    if len(within) > _MAX_NESTING:
+        message = (
+            f"The constraints file {file} is included through more than {_MAX_NESTING} others."
+        )
+        raise UsageError(message, "Merge some of them.")
+    if real in read:
+        return
+    read.add(real)
+    for line in re.sub(r"\\\r?\n", " ", read_text(file, _MAX_BYTES)).splitlines():
+        line = re.sub(r"(^|\s)(#|--hash).*", "", line).strip()
+        line = re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: os.environ.get(name[1]) or name[0], line)
+        nested = re.fullmatch(r"""(?:-[cr]|--constraint|--requirement)[ =]*(["']?)(.+)\1""", line)
+        if nested and (path := local_path(nested[2])):
+            yield from _constraint_lines(file.parent / path, (*within, real), read)
+        else:
+            yield line
 
 
 def probe_installers(prefix: Path) -> Installers:
@@ -188,12 +107,18 @@ def probe_installers(prefix: Path) -> Installers:
     of_pip = _of_pip(pip_settings(prefix, installs=uv is None))
     of_uv = uv_settings() if uv else Installers()
     files = of_pip.constraint_files + of_uv.constraint_files
-    lines = (*_constraint_lines(filter(None, map(local_path, files))), *of_uv.constraints)
+    read: set[Path] = set()
+    local = filter(None, map(local_path, files))
+    lines = (
+        *(line for file in local for line in _constraint_lines(file, (), read)),
+        *of_uv.constraints,
+    )
     return replace(
         of_uv if of_uv.configured_by == "uv" else of_pip,
         uv=uv and str(absolute(uv)),
         cert=of_pip.cert,
         proxy=of_pip.proxy,
+        cooldown=None if uv and uv_has_cooldown() else of_pip.cooldown,
         trusted_hosts=of_pip.trusted_hosts,
         constraint_files=files,
         constraints=tuple(line for line in lines if re.match(r"(?i)(execu)?torch", line)),

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,18 @@ TIME_LIMIT = 25.0
 _PROGRAMS = ("ccache", "sccache", "ld", "objcopy")
 
 T = TypeVar("T")
+
+
+def _conda_defaults(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """conda-forge's cuda-nvcc names every architecture, unless the user has named some."""
+    active = os.environ.get("CONDA_PREFIX")
+    scripts = Path(active, "etc/conda/activate.d").glob("*cuda-nvcc*") if active else ()
+    text = "".join(each.read_text(errors="replace") for each in scripts)
+    return tuple(
+        name
+        for name in settings.ARCHITECTURE_SETTINGS
+        if name in variables and f'{name}="{variables[name]}"' in text
+    )
 
 
 def probe_machine(prefix: Path, *, forgiving: bool = False) -> Machine:
@@ -65,5 +78,6 @@ def probe_machine(prefix: Path, *, forgiving: bool = False) -> Machine:
         cache=str(locations.cache_root()),
         shadowing_folders=result("folders", start(system.shadowing_folders), ()),
         shadowing_libraries=result("libraries", libraries, ()),
+        conda_defaults=result("conda", start(partial(_conda_defaults, variables)), ()),
         failed_probes=failures,
     )

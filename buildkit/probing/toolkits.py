@@ -5,9 +5,11 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from buildkit.facts import Toolkit
+from buildkit.probing.named_programs import read_program
 from buildkit.probing.running import all_on_path, ask, side_by_side
 from buildkit.settings import NVCC_SETTINGS, TOOLKIT_SETTINGS
 
@@ -30,11 +32,14 @@ def _nvcc_in(root: str | Path) -> str:
     return shutil.which("nvcc", path=Path(root, "bin")) or str(Path(root, "bin", _NVCC))
 
 
-def _candidates(settings: Mapping[str, str], prefix: Path) -> Iterator[tuple[str, str]]:
-    for name in TOOLKIT_SETTINGS:
-        if value := settings.get(name):
-            yield (shutil.which(value) or value) if name in NVCC_SETTINGS else _nvcc_in(value), name
-    yield from ((str(nvcc), "PATH") for nvcc in all_on_path("nvcc"))
+def _candidates(settings: Mapping[str, str], prefix: Path) -> Iterator[Toolkit]:
+    for name in (each for each in TOOLKIT_SETTINGS if settings.get(each)):
+        if name in NVCC_SETTINGS:
+            named = read_program(name, settings[name])
+            yield Toolkit(named.path, None, origin=name, flags=named.flags, launcher=named.launcher)
+        else:
+            yield Toolkit(_nvcc_in(settings[name]), None, origin=name)
+    yield from (Toolkit(str(nvcc), None) for nvcc in all_on_path("nvcc"))
     own = glob.escape(str(prefix))
     wheels = (f"{own}/lib/python*/site-packages/nvidia/cu*", f"{own}/Lib/site-packages/nvidia/cu*")
     # BUILDKIT_CUDA_ROOTS is for machines that keep toolkits elsewhere, or whose own are not wanted.
@@ -43,7 +48,7 @@ def _candidates(settings: Mapping[str, str], prefix: Path) -> Iterator[tuple[str
     for pattern in (own, f"{own}/Library", *wheels, *roots):
         for root in sorted(glob.glob(pattern)):  # noqa: PTH207 (the patterns are absolute)
             if os.access(_nvcc_in(root), os.X_OK):
-                yield _nvcc_in(root), "search"
+                yield Toolkit(_nvcc_in(root), None, origin="search")
 
 
 def read_version(text: str) -> str | None:
@@ -64,12 +69,12 @@ def _root(nvcc: str) -> Path:
     return Path("/usr") if root == Path("/usr/lib/nvidia-cuda-toolkit") else root
 
 
-def _describe(candidate: tuple[str, str]) -> Toolkit:
-    nvcc, origin = candidate
+def _describe(candidate: Toolkit) -> Toolkit:
+    nvcc = candidate.nvcc
     answer = ask([nvcc, "--version"])
     version = read_version(answer.text) if answer.status == 0 else None
     if version is None:
-        return Toolkit(nvcc, None, origin=origin)
+        return candidate
     root = _root(nvcc)
     missing = (
         part for part, places in _PARTS.items() if not any(any(root.glob(at)) for at in places)
@@ -77,7 +82,9 @@ def _describe(candidate: tuple[str, str]) -> Toolkit:
     path = Path(nvcc).absolute()
     if path.is_symlink() and path.resolve().name == _NVCC:
         path = path.resolve()
-    return Toolkit(str(path), version, str(root), origin, tuple(missing))
+    return replace(
+        candidate, nvcc=str(path), version=version, root=str(root), missing=tuple(missing)
+    )
 
 
 def probe_toolkits(settings: Mapping[str, str], prefix: Path) -> tuple[Toolkit, ...]:

@@ -8,9 +8,11 @@ from pathlib import Path
 import cattrs
 
 from buildkit.errors import UsageError
+from buildkit.text_files import read_text
 
 FILE_NAME = "buildkit-graph.json"
 FORMAT = 1
+MAX_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,10 @@ def read_graph(folder: Path) -> list[Target]:
     path = folder / FILE_NAME
     fix = "Name the top build folder of a project that includes Buildkit, and configure it again."
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(read_text(path, MAX_BYTES, fix))
         if document["format"] != FORMAT:
             raise UsageError(f"{path} has format {document['format']}, not {FORMAT}.", fix)
         targets = cattrs.structure(document["targets"], list[Target])
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", fix) from error
     except (
         ValueError,
         LookupError,

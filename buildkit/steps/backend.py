@@ -13,7 +13,7 @@ from buildkit.options import Options
 from buildkit.plan import Plan
 from buildkit.probing.compilers import msvc_variables
 from buildkit.settings import FLAG_SETTINGS
-from buildkit.steps.installer import Installer
+from buildkit.steps.job import Job
 from buildkit.steps.locking import locked
 from buildkit.steps.staging import compiled_against, stage
 from buildkit.steps.tools import build_tools
@@ -119,42 +119,40 @@ def _settings(plan: Plan, build: Path, package_path: Sequence[Path]) -> dict[str
     }
 
 
-def build(
-    plan: Plan, installer: Installer, packages: Mapping[str, str], places: Sequence[Path]
-) -> Path:
+def build(plan: Plan, job: Job, packages: Mapping[str, str], places: Sequence[Path]) -> Path:
     """The wheel, built against the `packages` that lie in `places` (wheels and folders)."""
-    machine, options, progress = installer.machine, installer.options, installer.progress
+    machine, options = job.machine, job.options
     work = locations.cache("builds") / _configuration(plan, machine, options, packages)
     name = fingerprint(plan, machine, options, packages)
 
     def compile_into(output: Path) -> None:
-        tools = build_tools(installer)
-        package_path = [stage(packages, places, installer.scratch), *([tools] if tools else [])]
+        tools = build_tools(job)
+        package_path = [stage(packages, places, job.scratch), *([tools] if tools else [])]
         root = locations.source_root()
         source = root if options.editable else _mirror(root, work / "source")
         # CMake's cache is sound only after a build that ended, and for the same Python and tools.
-        stamp, context = work / "stamp", repr((installer.python, package_path))
+        stamp, context = work / "stamp", repr((job.python, package_path))
         if not stamp.exists() or stamp.read_text(encoding="utf-8") != context:
             (work / "build/CMakeCache.txt").unlink(missing_ok=True)
             shutil.rmtree(work / "build/CMakeFiles", ignore_errors=True)
         stamp.unlink(missing_ok=True)
-        job = {
+        request = {
             "path": [str(tools)] if tools else [],
             "editable": options.editable,
             "output": str(output),
             "settings": _settings(plan, work / "build", package_path),
         }
-        write_json(work / "job.json", job)
+        write_json(work / "job.json", request)
         command: list[str | Path] = [
-            installer.python,
+            job.python,
             "-I",
             Path(__file__).with_name("_build_wheel.py"),
             work / "job.json",
         ]
-        env = _variables(plan, installer.python, tools)
-        progress.run("build the delegate", command, env, cwd=source / "backends")
+        env = _variables(plan, job.python, tools)
+        job.runner.run("build the delegate", command, env, cwd=source / "backends")
         stamp.write_text(context, encoding="utf-8")
 
-    with locked(work / "lock", "the same build folder", progress):
-        folder = made_once(locations.cache("backends") / name, installer.scratch, compile_into)
+    with locked(work / "lock", "the same build folder", job.runner):
+        folder = made_once(locations.cache("backends") / name, job.scratch, compile_into)
     return next(folder.glob("*.whl"))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shlex
 import shutil
 import sys
 from collections.abc import Mapping
@@ -12,16 +13,17 @@ from typing import Any
 
 from buildkit import locations
 from buildkit.bootstrap import bundled_pip
-from buildkit.facts import Python
+from buildkit.facts import Compiler, Python
 from buildkit.package import Package
 from buildkit.plan import Plan
-from buildkit.steps.installer import Installer
+from buildkit.steps.downloads import installer_for
+from buildkit.steps.job import Job
 from buildkit.text_files import write_json
 
 FORMAT = 1
 
 
-def create(prefix: Path, installer: Installer) -> None:
+def create(prefix: Path, job: Job) -> None:
     marker = locations.unfinished_marker(prefix)
     marker.parent.mkdir(parents=True, exist_ok=True)
     marker.touch()
@@ -29,10 +31,11 @@ def create(prefix: Path, installer: Installer) -> None:
         shutil.rmtree(prefix / half_made, ignore_errors=True)
     # ensurepip takes seconds, and Debian has none without python3-venv. Its wheel does as well.
     make = [sys.executable, "-I", "-m", "venv", "--without-pip", str(prefix)]
-    installer.progress.run(f"make the environment {prefix}", make)
+    job.runner.run(f"make the environment {prefix}", make)
     if wheel := bundled_pip():
         pip = Package.of_wheel(wheel)
-        replace(installer, python=str(locations.interpreter(prefix))).install([pip])
+        python = str(locations.interpreter(prefix))
+        installer_for(replace(job, python=python, pinned=False)).install([pip])
     marker.unlink()
 
 
@@ -49,9 +52,13 @@ def write_record(prefix: Path, name: str, record: Mapping[str, Any]) -> None:
     write_json(locations.records(prefix) / f"{name}.json", {"format": FORMAT, **record})
 
 
+def _command(compiler: Compiler) -> str:
+    return shlex.join((compiler.path, *compiler.flags)) if compiler.flags else compiler.path
+
+
 def toolchain_variables(plan: Plan) -> dict[str, str]:
     """What an exporter needs in order to use the install's toolkit and compiler."""
-    variables = {"CXX": plan.compiler.path} if plan.compiler else {}
+    variables = {"CXX": _command(plan.compiler)} if plan.compiler else {}
     if plan.cuda:
         variables |= {
             "CUDA_HOME": plan.cuda.root,

@@ -10,7 +10,8 @@ from buildkit.lock_file import read_lock, write_lock
 from buildkit.package import Package, project_of
 from buildkit.plan import Plan
 from buildkit.steps.backend import DISTRIBUTION
-from buildkit.steps.installer import Installer, sha256_of
+from buildkit.steps.downloads import download, installer_for, sha256_of
+from buildkit.steps.job import Job
 from buildkit.steps.transaction import Journal
 
 
@@ -39,29 +40,29 @@ def _check_local_file(package: Package, lock: Path) -> None:
         raise StepError(message, "Copy that wheel afresh, or delete the lock file to lock again.")
 
 
-def _lock(installer: Installer, plan: Plan, lock: Path) -> None:
-    packages = installer.closure(plan.requirements)
+def _lock(job: Job, plan: Plan, lock: Path) -> None:
+    packages = installer_for(job).closure(plan.requirements)
     unhashed = [each for each in packages if not each.sha256]
     hashes = {}
-    for package, file in zip(unhashed, installer.fetch(unhashed)[1], strict=True):
+    for package, file in zip(unhashed, download(job, unhashed)[1], strict=True):
         hashes[package] = sha256_of(local_path(str(package.url)) or file)
     hashed = [replace(each, sha256=hashes.get(each, each.sha256)) for each in packages]
-    write_lock(lock, hashed, installer.machine)
+    write_lock(lock, hashed, job.machine)
 
 
-def locked_packages(installer: Installer, plan: Plan, lock: Path) -> list[Package]:
+def locked_packages(job: Job, plan: Plan, lock: Path) -> list[Package]:
     """What the lock lists. It is written first, if it is absent."""
     if not lock.exists():
-        _lock(installer, plan, lock)
-    return read_lock(lock, installer.machine)
+        _lock(job, plan, lock)
+    return read_lock(lock, job.machine)
 
 
-def _locked_changes(installer: Installer, plan: Plan, lock: Path) -> list[Package]:
-    installed, wheelhouse = installer.machine.python.packages, installer.options.wheelhouse
+def _locked_changes(job: Job, plan: Plan, lock: Path) -> list[Package]:
+    installed, wheelhouse = job.machine.python.packages, job.options.wheelhouse
     kept = ("torch",) if plan.torch.source == "installed" else ()
     packages = [
         each
-        for each in locked_packages(installer, plan, lock)
+        for each in locked_packages(job, plan, lock)
         if installed.get(each.name) != each.version and each.name not in kept
     ]
     packages = [_from_wheelhouse(each, wheelhouse) if wheelhouse else each for each in packages]
@@ -70,13 +71,14 @@ def _locked_changes(installer: Installer, plan: Plan, lock: Path) -> list[Packag
     return packages
 
 
-def fetch(installer: Installer, plan: Plan, unfinished: Journal) -> Fetched:
-    lock = installer.options.lock
-    if lock:
-        changes = _locked_changes(installer, plan, lock)
-    else:
-        changes = installer.changes(plan.requirements) if plan.requirements else []
-    by_name = {each.name: each for each in (*unfinished.packages, *changes)}
+def changes(job: Job, plan: Plan) -> list[Package]:
+    if job.options.lock:
+        return _locked_changes(job, plan, job.options.lock)
+    return installer_for(job).changes(plan.requirements) if plan.requirements else []
+
+
+def fetch(job: Job, changed: Sequence[Package], unfinished: Journal) -> Fetched:
+    by_name = {each.name: each for each in (*unfinished.packages, *changed)}
     by_name.pop(DISTRIBUTION, None)
     packages = list(by_name.values())
-    return Fetched(packages, *installer.fetch(packages))
+    return Fetched(packages, *download(job, packages))

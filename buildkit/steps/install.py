@@ -16,11 +16,18 @@ from buildkit.plan import Plan
 from buildkit.planning.prerequisites import check_disks
 from buildkit.probing.python import probe_python
 from buildkit.steps import backend, environment, tools, transaction, workspace
-from buildkit.steps.fetch import Fetched, fetch
-from buildkit.steps.installer import INSTALLERS, Installer
+from buildkit.steps.fetch import Fetched, changes, fetch
+from buildkit.steps.job import Job
 from buildkit.steps.locking import locked
 from buildkit.steps.progress import Progress
+from buildkit.steps.resolving import resolve
+from buildkit.steps.runner import Runner
 from buildkit.steps.verify import describe, verify
+
+_DAMAGED_JOURNAL = (
+    "An earlier install was interrupted, and its journal is damaged, so the packages that it left "
+    "half installed are not known. If anything fails to import, use a new --env."
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,9 @@ def _survey(
             machine, plan = survey.plan_with_indexes(machine, options)
             done = _already_done(plan, machine, options)
         step.outcome = summaries.describe_plan(plan)
-        progress.record(json.dumps({"machine": to_document(machine), "plan": plan.to_document()}))
+        progress.log.record(
+            json.dumps({"machine": to_document(machine), "plan": plan.to_document()})
+        )
     for warning in () if done else plan.warnings:
         progress.say(warning, label="note: ", style="yellow")
     return machine, plan, done
@@ -84,12 +93,12 @@ def _check(machine: Machine, plan: Plan, progress: Progress) -> None:
 
 
 def _backend_wheel(
-    installer: Installer, plan: Plan, fetched: Fetched, torn: bool
+    job: Job, plan: Plan, fetched: Fetched, torn: bool
 ) -> tuple[Package | None, str]:
     """The delegate to install, unless the very same is installed; and its fingerprint."""
     from buildkit.shipping.audit import audit_wheel  # slow to import, and a repeat run needs none
 
-    machine, options, progress = installer.machine, installer.options, installer.progress
+    machine, options, progress = job.machine, job.options, job.progress
     packages = machine.python.packages | {each.name: each.version for each in fetched.packages}
     fingerprint = backend.fingerprint(plan, machine, options, packages)
     installed = environment.read_record(Path(plan.environment), "backend").get("fingerprint")
@@ -100,36 +109,45 @@ def _backend_wheel(
     with progress.step("build", "" if wheel else f"compiling with {plan.cmake.jobs} jobs") as step:
         step.outcome = "reused from an earlier build" if wheel else summaries.describe_targets(plan)
         places = [*fetched.places, Path(machine.python.site_packages)]
-        wheel = wheel or backend.build(plan, installer, packages, places)
+        wheel = wheel or backend.build(plan, job, packages, places)
     with progress.step("package") as step:
         architectures = plan.cuda.architectures if plan.cuda else ()
         step.outcome = audit_wheel(wheel, architectures, Path(plan.environment))
     return Package.of_wheel(wheel), fingerprint
 
 
-def _change_environment(installer: Installer, plan: Plan, unfinished: transaction.Journal) -> None:
-    progress, prefix = installer.progress, Path(plan.environment)
-    if plan.cuda and plan.cuda.wheels and installer.options.compiles:
+def _fetch(job: Job, plan: Plan, unfinished: transaction.Journal) -> tuple[Job, Plan, Fetched]:
+    progress, tried = job.progress, plan.cuda
+    with progress.step("resolve", f"resolving with {plan.installer}") as step:
+        job, plan, changed = resolve(job, plan, changes)
+        step.outcome = summaries.describe_pair(plan)
+    if plan.cuda and plan.cuda.wheels and job.options.compiles:
         with progress.step("toolkit", f"fetching {plan.cuda.wheels}") as step:
-            tools.fetch_toolkit(installer, plan.cuda)
-            survey.require_trials(installer.machine, plan)
+            tools.fetch_toolkit(job, plan.cuda)
+            survey.require_trials(job.machine, plan)
             step.outcome = f"CUDA {plan.cuda.version} in {plan.cuda.root}"
-    with progress.step("fetch", f"resolving and downloading with {plan.installer}") as step:
-        fetched = fetch(installer, plan, unfinished)
+    elif plan.cuda != tried and job.options.compiles:
+        _check(job.machine, plan, progress)
+    with progress.step("fetch", f"downloading with {plan.installer}") as step:
+        fetched = fetch(job, changed, unfinished)
         step.outcome = f"{len(fetched.packages)} packages, with {plan.installer}"
+    return job, plan, fetched
 
+
+def _change_environment(
+    job: Job, plan: Plan, fetched: Fetched, unfinished: transaction.Journal
+) -> None:
+    progress, prefix = job.progress, Path(plan.environment)
     wheel, fingerprint = None, None
-    if installer.options.compiles:
+    if job.options.compiles:
         wheel, fingerprint = _backend_wheel(
-            installer, plan, fetched, torn=bool(unfinished.packages)
+            job, plan, fetched, torn=bool(unfinished.packages) or unfinished.damaged
         )
     ours = [wheel] if wheel else []
     if fetched.packages or ours:
         with progress.step("install", f"installing into {prefix}") as step:
             environment.write_record(prefix, "receipt", {})
-            transaction.commit(
-                installer, [*fetched.packages, *ours], [*fetched.local, *ours], unfinished
-            )
+            transaction.commit(job, [*fetched.packages, *ours], [*fetched.local, *ours], unfinished)
             step.outcome = f"{len(fetched.packages) + len(ours)} packages into {prefix}"
     locations.journal(prefix).unlink(missing_ok=True)
     if fingerprint:
@@ -139,15 +157,16 @@ def _change_environment(installer: Installer, plan: Plan, unfinished: transactio
         )
 
 
-def _verify(plan: Plan, machine: Machine, options: Options, progress: Progress) -> Outcome:
+def _verify(job: Job, plan: Plan) -> Outcome:
+    options, progress = job.options, job.progress
     prefix, result = Path(plan.environment), None
-    machine = replace(machine, python=probe_python(prefix))
+    machine = replace(job.machine, python=probe_python(prefix))
     state = _state(plan, machine, options)
     if machine.system.os != "windows" or options.program:
         with progress.step("verify", "exporting a small model and running it") as step:
-            result = verify(machine.python.executable, plan.verify_on, options.program, progress)
+            result = verify(machine.python.executable, plan.verify_on, options.program, job.runner)
             step.outcome = f"on {result['device']}, error {result['error']:.1e}"
-            progress.record(describe(result))
+            progress.log.record(describe(result))
     environment.write_record(prefix, "receipt", state | {"verified": result})
     return Outcome(plan, result)
 
@@ -160,11 +179,14 @@ def install(prefix: Path, options: Options, progress: Progress) -> Outcome:
     if options.compiles:
         _check(machine, plan, progress)
 
+    runner = Runner(progress)
     with (
-        locked(locations.records(prefix) / "lock", str(prefix), progress) as waited,
-        workspace.scratch_for(prefix, progress) as scratch,
+        locked(locations.records(prefix) / "lock", str(prefix), runner) as waited,
+        workspace.scratch_for(prefix, runner) as scratch,
     ):
         unfinished = transaction.read_journal(prefix)
+        if unfinished.damaged:
+            progress.say(_DAMAGED_JOURNAL, label="note: ", style="yellow")
         if unfinished.packages:
             progress.say("An earlier install was interrupted; this one finishes it.")
             transaction.tidy(machine.python, unfinished)
@@ -173,16 +195,15 @@ def install(prefix: Path, options: Options, progress: Progress) -> Outcome:
             if done:
                 return done
         pages = tuple(dict.fromkeys((*plan.pages, *(() if options.offline else unfinished.pages))))
-        installer = INSTALLERS[plan.installer](
-            machine, options, sys.executable, pages, progress, scratch
-        )
+        job = Job(machine, options, runner, scratch, sys.executable, plan.installer, pages)
         if probe_python(prefix).state == "new":
             with progress.step("create") as step:
-                environment.create(prefix, installer)
+                environment.create(prefix, job)
                 step.outcome = str(prefix)
         machine = replace(machine, python=probe_python(prefix))
-        installer = replace(installer, machine=machine, python=machine.python.executable)
-        _change_environment(installer, plan, unfinished)
+        job = replace(job, machine=machine, python=machine.python.executable)
+        job, plan, fetched = _fetch(job, plan, unfinished)
+        _change_environment(job, plan, fetched, unfinished)
         if not options.compiles or options.keep_packages:
             return Outcome(plan, None)
-        return _verify(plan, machine, options, progress)
+        return _verify(job, plan)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from buildkit.steps.progress import Progress
+from buildkit.steps.runner import Runner
 
 if sys.platform == "win32":
     import msvcrt
@@ -33,17 +33,17 @@ else:
 
 
 @contextmanager
-def locked(path: Path, what: str, progress: Progress, *, shared: bool = False) -> Iterator[bool]:
+def locked(path: Path, what: str, runner: Runner, *, shared: bool = False) -> Iterator[bool]:
     """Yields whether it had to wait."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
         waited = not _try(file.fileno(), shared)
         if waited:
-            progress.say(f"Waiting for another install that is using {what}.")
+            runner.progress.say(f"Waiting for another install that is using {what}.")
             while not _try(file.fileno(), shared):
                 time.sleep(0.2)
-        progress.locks.append(file.fileno())
+        runner.locks.append(file.fileno())
         try:
             yield waited
         finally:
-            progress.locks.remove(file.fileno())
+            runner.locks.remove(file.fileno())

@@ -11,7 +11,8 @@ from packaging.utils import canonicalize_name
 from buildkit import locations
 from buildkit.facts import Machine
 from buildkit.plan import Cuda
-from buildkit.steps.installer import Installer
+from buildkit.steps.downloads import installer_for
+from buildkit.steps.job import Job
 from buildkit.steps.workspace import made_once
 from buildkit.toml_files import read_toml
 from buildkit.wheel_tags import marker_environment
@@ -35,20 +36,25 @@ def unmet(requirements: Sequence[str], machine: Machine, installed: Mapping[str,
     return [each for each in requirements if not is_met(Requirement(each))]
 
 
-def private_folder(installer: Installer, requirements: Sequence[str]) -> Path:
-    machine = installer.machine
-    key = (requirements, machine.python.release, machine.system.platform, installer.options.no_deps)
+def privately(job: Job, *, no_deps: bool | None = None) -> Job:
+    """For what goes into a folder of ours, where an environment's pins have no say."""
+    options = job.options if no_deps is None else replace(job.options, no_deps=no_deps)
+    return replace(job, options=options, pages=(), pinned=False)
+
+
+def private_folder(job: Job, requirements: Sequence[str]) -> Path:
+    machine = job.machine
+    key = (requirements, machine.python.release, machine.system.platform, job.options.no_deps)
     folder = locations.cache("tools") / locations.digest(*key)
-    return made_once(
-        folder, installer.scratch, lambda draft: installer.install_into(draft, requirements)
-    )
+    installer = installer_for(privately(job))
+    return made_once(folder, job.scratch, lambda draft: installer.install_into(draft, requirements))
 
 
-def build_tools(installer: Installer) -> Path | None:
+def build_tools(job: Job) -> Path | None:
     """A folder with those that the environment does not have; None where it has them all."""
-    machine = installer.machine
+    machine = job.machine
     missing = unmet(build_requirements(), machine, machine.python.packages)
-    return private_folder(installer, missing) if missing else None
+    return private_folder(job, missing) if missing else None
 
 
 def _complete_layout(root: Path) -> None:
@@ -58,12 +64,12 @@ def _complete_layout(root: Path) -> None:
         shutil.copytree(root / "lib", root / "lib64", dirs_exist_ok=True)
 
 
-def fetch_toolkit(installer: Installer, cuda: Cuda) -> None:
+def fetch_toolkit(job: Job, cuda: Cuda) -> None:
     root = Path(cuda.root)
-    whole_set = replace(installer, options=replace(installer.options, no_deps=False))
+    whole_set = installer_for(privately(job, no_deps=False))
 
     def fill(draft: Path) -> None:
         whole_set.install_into(draft, [str(cuda.wheels)])
         _complete_layout(draft / "nvidia" / root.name)
 
-    made_once(root.parent.parent, installer.scratch, fill)
+    made_once(root.parent.parent, job.scratch, fill)

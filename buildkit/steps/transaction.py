@@ -18,10 +18,12 @@ from buildkit import locations
 from buildkit.facts import Python
 from buildkit.package import Package
 from buildkit.probing.python import distributions
-from buildkit.steps.installer import Installer
+from buildkit.steps.downloads import installer_for
+from buildkit.steps.job import Job
 from buildkit.text_files import write_json
 
 FORMAT = 1
+_STORED = ("packages", "pages", "old_files")
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,19 @@ class Journal:
     packages: tuple[Package, ...] = ()
     pages: tuple[str, ...] = ()
     old_files: tuple[str, ...] = ()  # of the versions being replaced, whose own lists may be lost
+    damaged: bool = False
 
 
 def read_journal(prefix: Path) -> Journal:
-    with suppress(FileNotFoundError, ValueError):
-        said = json.loads(locations.journal(prefix).read_text(encoding="utf-8"))
-        packages = tuple(Package(**each) for each in said["packages"])
-        return Journal(packages, tuple(said["pages"]), tuple(said["old_files"]))
-    return Journal()
+    if not locations.journal(prefix).exists():
+        return Journal()
+    import cattrs  # slow to import
+
+    try:
+        said = json.loads(locations.journal(prefix).read_bytes())
+        return cattrs.structure({name: said[name] for name in _STORED}, Journal)
+    except (ValueError, LookupError, TypeError, RecursionError, cattrs.BaseValidationError):
+        return Journal(damaged=True)
 
 
 def _metadata_folders(python: Python, names: Collection[str]) -> list[Path]:
@@ -78,17 +85,17 @@ def _remove(python: Python, files: Collection[str], folders: Sequence[Path]) -> 
 
 
 def commit(
-    installer: Installer, packages: Sequence[Package], fetched: Sequence[Package], earlier: Journal
+    job: Job, packages: Sequence[Package], fetched: Sequence[Package], earlier: Journal
 ) -> None:
     """`fetched` are `packages` as they lie on this disk; `earlier` is an unfinished journal."""
-    python = installer.machine.python
+    python = job.machine.python
     path = locations.journal(Path(python.prefix))
     replaced = _metadata_folders(python, {each.name for each in packages})
     old_files = tuple(dict.fromkeys((*earlier.old_files, *_recorded_files(replaced))))
-    public = tuple(page for page in installer.pages if "@" not in page)  # no password is stored
-    journal = Journal(tuple(packages), public, old_files)
-    write_json(path, {"format": FORMAT, **dataclasses.asdict(journal)})
+    public = tuple(page for page in job.pages if "@" not in page)  # no password is stored
+    journal = dataclasses.asdict(Journal(tuple(packages), public, old_files))
+    write_json(path, {"format": FORMAT, **{name: journal[name] for name in _STORED}})
     if earlier.packages:
         _remove(python, old_files, replaced)
-    installer.install(fetched)
+    installer_for(job).install(fetched)
     path.unlink()

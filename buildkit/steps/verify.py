@@ -9,14 +9,14 @@ from typing import Any
 from buildkit.errors import StepError
 from buildkit.invocation import quoted
 from buildkit.steps.failures import explain, known_cause, lines_that_matter
-from buildkit.steps.progress import Progress
+from buildkit.steps.runner import Runner
 
 
-def verify(python: str, device: str, program: Path | None, progress: Progress) -> dict[str, Any]:
+def verify(python: str, device: str, program: Path | None, runner: Runner) -> dict[str, Any]:
     """What `executorch_aoti._verify` found. Isolated, so no folder can shadow a package."""
     command: list[str | Path] = [python, "-I", "-m", "executorch_aoti._verify", "--device", device]
     command += ["--program", program] if program else []
-    status, output = progress.attempt(command)
+    status, output = runner.attempt(command)
     result: dict[str, Any] = {}
     for line in output.splitlines():
         if line.startswith('{"ok"'):

@@ -3,9 +3,11 @@
 import os
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
 from buildkit import bootstrap
@@ -15,55 +17,49 @@ from buildkit.options import Options
 from buildkit.package import Package
 from buildkit.plan import Plan
 from buildkit.steps import tools, workspace
+from buildkit.steps.downloads import download, installer_for
 from buildkit.steps.fetch import locked_packages
-from buildkit.steps.installer import INSTALLERS, Installer, Uv
-from buildkit.steps.progress import Progress
+from buildkit.steps.job import Job
+from buildkit.steps.resolving import resolve
+from buildkit.steps.runner import Runner
 from buildkit.wheel_tags import supported_tags
 
 
-def _with_uv(installer: Installer, here: Machine) -> Uv:
+def _with_uv(job: Job, here: Machine) -> Job:
     """pip evaluates markers for the machine that runs it, so only uv resolves for another."""
     uv = here.installers.uv
     if uv is None:
-        local = replace(installer, machine=here, options=replace(installer.options, no_deps=False))
+        local = tools.privately(replace(job, machine=here), no_deps=False)
         folder = tools.private_folder(local, ["uv>=0.8"])
         uv = shutil.which(
             "uv", path=os.pathsep.join(str(folder / each) for each in ("bin", "Scripts"))
         )
-    machine = replace(installer.machine, installers=replace(installer.machine.installers, uv=uv))
-    return Uv(
-        machine,
-        installer.options,
-        installer.python,
-        installer.pages,
-        installer.progress,
-        installer.scratch,
+    machine = replace(job.machine, installers=replace(job.machine.installers, uv=uv))
+    return replace(job, machine=machine, installer="uv")
+
+
+def _closure(job: Job, requirements: Sequence[str]) -> list[Package]:
+    machine = job.machine
+    wanted = tools.unmet(
+        requirements, machine, machine.python.packages if job.options.no_deps else {}
     )
+    return installer_for(job).closure(wanted) if wanted else []
 
 
-def _packages(installer: Installer, plan: Plan) -> list[Package]:
-    machine, options = installer.machine, installer.options
-    own = bootstrap.requirements_for(machine.python.release)
-    # Each group goes into a folder of its own there, so their versions need not agree.
-    groups = [own, tools.build_requirements()]
-    packages = []
-    if options.lock:
-        packages = locked_packages(installer, plan, options.lock)
-    else:
-        kept = plan.torch.source == "installed"
-        groups.append(
-            [each for each in plan.requirements if not (kept and each.startswith("torch="))]
-        )
-    for group in groups:
-        if wanted := tools.unmet(
-            group, machine, machine.python.packages if options.no_deps else {}
-        ):
-            packages += installer.closure(wanted)
+def _for_environment(job: Job, plan: Plan) -> list[Package]:
+    if job.options.lock:
+        return locked_packages(job, plan, job.options.lock)
+    kept = ("torch",) if plan.torch.source == "installed" else ()
+    return _closure(job, [each for each in plan.requirements if Requirement(each).name not in kept])
+
+
+def _for_tools(job: Job, plan: Plan) -> list[Package]:
+    """Each group goes into a folder of its own there, so their versions need not agree."""
+    groups = (bootstrap.requirements_for(job.machine.python.release), tools.build_requirements())
+    packages = [each for group in groups for each in _closure(tools.privately(job), group)]
     if plan.cuda and plan.cuda.wheels:
-        packages += replace(installer, options=replace(options, no_deps=False)).closure(
-            [plan.cuda.wheels]
-        )
-    return list(dict.fromkeys(packages))
+        packages += _closure(tools.privately(job, no_deps=False), [plan.cuda.wheels])
+    return packages
 
 
 def _place(wheel: Path, folder: Path) -> None:
@@ -79,22 +75,23 @@ def collect(
     machine: Machine,
     plan: Plan,
     options: Options,
-    progress: Progress,
+    runner: Runner,
     here: Machine | None,
-) -> list[Path]:
-    """`here` is this machine, where `machine` is another."""
+) -> tuple[Plan, list[Path]]:
+    """`here` is this machine, where `machine` is another. The plan may be revised."""
     folder.mkdir(parents=True, exist_ok=True)
-    with workspace.scratch_for(folder, progress) as scratch:
-        installer: Installer = INSTALLERS[plan.installer](
-            machine, options, sys.executable, plan.pages, progress, scratch
-        )
+    with workspace.scratch_for(folder, runner) as scratch:
+        job = Job(machine, options, runner, scratch, sys.executable, plan.installer, plan.pages)
         if here or machine.python.release != sys.version_info[:2]:
-            installer = _with_uv(installer, here or machine)
-        with progress.step("resolve", "resolving") as step:
-            packages = _packages(installer, plan)
-            step.outcome = f"{len(packages)} packages"
-        with progress.step("fetch", "downloading") as step:
-            wheels = installer.fetch(packages)[1]
+            job = _with_uv(job, here or machine)
+        with job.progress.step("resolve", "resolving") as step:
+            job, plan, packages = resolve(job, plan, _for_environment)
+            private = [
+                each for each in dict.fromkeys(_for_tools(job, plan)) if each not in packages
+            ]
+            step.outcome = f"{len(packages) + len(private)} packages"
+        with job.progress.step("fetch", "downloading") as step:
+            wheels = download(job, packages)[1] + download(tools.privately(job), private)[1]
             tags = set(supported_tags(machine))
             for wheel in wheels:
                 if not parse_wheel_filename(wheel.name)[3] & tags:
@@ -109,4 +106,4 @@ def collect(
             step.outcome = (
                 f"{sum(wheel.stat().st_size for wheel in wheels) / 1e6:.0f} MB in {folder}"
             )
-    return [folder / wheel.name for wheel in wheels]
+    return plan, [folder / wheel.name for wheel in wheels]

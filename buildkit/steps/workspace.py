@@ -8,7 +8,7 @@ from pathlib import Path
 
 from buildkit import locations
 from buildkit.steps.locking import locked
-from buildkit.steps.progress import Progress
+from buildkit.steps.runner import Runner
 
 _DISPOSABLE = ("builds", "backends", "staged", "downloads", "tools", "scratch", "logs")
 
@@ -18,7 +18,7 @@ def _cache_lock() -> Path:
 
 
 @contextmanager
-def scratch_for(owner: Path, progress: Progress) -> Iterator[Path]:
+def scratch_for(owner: Path, runner: Runner) -> Iterator[Path]:
     """The temporary folder of every command. /tmp is often small, or mounted noexec.
 
     It is named after its owner, so what a killed run left is removed by the next.
@@ -26,12 +26,12 @@ def scratch_for(owner: Path, progress: Progress) -> Iterator[Path]:
     name = locations.digest(str(owner))
     folder = locations.cache("scratch") / name
     with (
-        locked(_cache_lock(), "the cache", progress, shared=True),
-        locked(locations.cache("locks") / name, str(owner), progress),
+        locked(_cache_lock(), "the cache", runner, shared=True),
+        locked(locations.cache("locks") / name, str(owner), runner),
     ):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
-        progress.variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder))
+        runner.variables |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder))
         try:
             yield folder
         finally:
@@ -53,9 +53,9 @@ def made_once(folder: Path, scratch: Path, fill: Callable[[Path], object]) -> Pa
     return folder
 
 
-def clean(progress: Progress) -> list[Path]:
+def clean(runner: Runner) -> list[Path]:
     """Removes what we made in the cache. The cache's root may be a folder of the user's."""
-    with locked(_cache_lock(), "the cache", progress):
+    with locked(_cache_lock(), "the cache", runner):
         folders = [folder for kind in _DISPOSABLE if (folder := locations.cache(kind)).exists()]
         for folder in folders:
             shutil.rmtree(folder)

@@ -191,3 +191,26 @@ def test_clean_removes_only_what_we_made(sandbox):
     assert {each.name for each in sandbox.cache.iterdir()} == {"builds", "locks-v1"}
     assert all(file.exists() for file in theirs)
     assert sandbox.files() == before
+
+
+def test_a_checkout_named_sources_is_a_checkout(sandbox):
+    sandbox.checkout = sandbox.checkout.rename(sandbox.folder / "sources")
+    sandbox.use("uv")
+    assert sandbox.install("--editable", "--requirements-only")["changed"]
+
+
+@pytest.mark.parametrize(
+    "text", ["{}", "[]", "{", '{"packages": [{}], "pages": [], "old_files": []}']
+)
+def test_a_damaged_journal_is_told_of_and_replaced(sandbox, text):
+    sandbox.use("uv")
+    sandbox.make_env()
+    journal = sandbox.env / "share/buildkit/journal.json"
+    journal.parent.mkdir(parents=True)
+    journal.write_text(text)
+    assert (
+        "its journal is damaged"
+        in sandbox.run("install_requirements.py", "--env", sandbox.env).stdout
+    )
+    assert "torch" in sandbox.packages()
+    assert not journal.exists()

@@ -49,7 +49,14 @@ def test_the_newest_pair_that_serves_the_gpu(gpu, number, version, expected, sm)
     made = plan(machine(driver(number, gpu), version))
     assert wheels(made) == expected
     assert made.cuda.architectures == (sm,)
-    assert made.verify_on == "cuda"
+    assert made.verify_on == ("cpu" if gpu is GTX_1080_TI else "cuda")
+
+
+@pytest.mark.parametrize("gpus", [(GTX_1080_TI,), (V100, GTX_1080_TI)])
+def test_a_gpu_that_triton_refuses_is_not_verified_on(gpus):
+    made = plan(machine(driver(580, *gpus), "12.6"))
+    assert made.verify_on == "cpu"
+    assert "no model can be exported for GeForce GTX 1080 Ti (sm_61)" in made.warnings[0]
 
 
 def test_a_gpu_newer_than_the_toolkit_gets_its_familys_code():

@@ -229,3 +229,11 @@ def test_windows_path_length_is_checked():
 @pytest.mark.parametrize("cache", ["/home/o'neil/.cache", "/a$b", '/a"b', "/a;b"])
 def test_a_cache_path_that_breaks_the_compilers_is_refused_early(cache):
     assert "BUILDKIT_CACHE_DIR" in refusal(machine(cache=cache))
+
+
+def test_python_3_15_waits_for_a_wheel_of_the_tokenizers():
+    facts = {"python": python("3.15.0")}
+    assert "pytorch-tokenizers, which has no wheel for Python 3.15" in refusal(machine(**facts))
+    assert plan(machine(**facts), no_deps=True)
+    later = listing("default", executorch="1.6.0", **{"pytorch-tokenizers": "1.6.0"})
+    assert plan(machine(listings=(later,), **facts)).executorch.version == "1.6.0"

@@ -154,7 +154,8 @@ def test_no_plan_breaks_the_table_or_goes_to_the_cpu_in_silence():
             has_nothing = facts.driver.state in ("absent", "working") and not facts.toolkits
             assert options["cpu"] or (has_nothing and not facts.driver.visible_gpus), seed
             assert "Host only" in why(made), seed
-        assert (made.verify_on == "cuda") == bool(made.cuda and facts.driver.visible_gpus), seed
+        oldest = min((gpu.architecture for gpu in facts.driver.visible_gpus), default=0)
+        assert (made.verify_on == "cuda") == bool(made.cuda and oldest >= 70), seed
         seen["gpu" if made.verify_on == "cuda" else "image" if made.cuda else "host"] += 1
     assert min(seen[kind] for kind in ("refused", "gpu", "image", "host")) > MACHINES // 20, seen
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from buildkit.planning.toolchain import conda_command
 from tests.installer.sandbox import BARE_PYTHON, ROOT, tool
 
 pytestmark = pytest.mark.slow
@@ -142,3 +143,20 @@ def test_a_toolkit_from_wheels_builds_with_nothing_of_the_systems(run, tmp_path,
     exports = run(sys.executable, "-m", "buildkit", "env", "--env", "env", PYTHONPATH=ROOT)
     in_new_shell = run("sh", "-c", f'{exports}\ncommand -v nvcc; echo "$CUDA_HOME"')
     assert in_new_shell.splitlines() == [f"{root}/bin/nvcc", str(root)]
+
+
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+def test_the_cuda_12_route_through_conda_verifies(run, tmp_path):
+    conda = tmp_path / "conda"
+    packages = conda_command((12, 8)).split()[2:]
+    run("micromamba", "create", "-qy", "-p", conda, "--override-channels", *packages, "python=3.11")
+    active = ("micromamba", "run", "-p", conda, "python")
+    done = run(*active, ROOT / "install_executorch.py", "-m", "--json", TORCH_CUDA_ARCH_LIST="9.0")
+    assert done["compiler"]["path"].startswith(f"{conda}/")
+    assert (done["cuda"]["version"], done["verified"]["ok"]) == ("12.8", True)
+
+    # In a shell that has not activated it, export and the runner find conda's libraries too.
+    run(conda / "bin/python", "-m", "executorch_aoti._verify", "--device", "cpu", "--keep", "kept")
+    run(next(conda.glob("lib/*/site-packages/executorch_aoti/bin/executor_runner")), "--help")
+    check = ("-m", "buildkit", "check", "kept/model.pte", "--env", conda, "--json")
+    assert run(sys.executable, *check, PYTHONPATH=ROOT)["can_run"]

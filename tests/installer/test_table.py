@@ -1,9 +1,11 @@
 import os
+import subprocess
 
 import pytest
 
 from buildkit import PYTORCH_INDEX, compatibility
 from buildkit.facts import Installers
+from tests.installer.sandbox import tool
 from tests.installer.table_check import default_index_drift, pytorch_index_drift
 from tests.installer.wheels import wheel
 
@@ -16,6 +18,15 @@ def test_the_table_agrees_with_the_default_index():
 @pytest.mark.indexes
 def test_the_table_agrees_with_pytorchs_index():
     assert list(pytorch_index_drift(os.environ.get("BUILDKIT_INDEX_BASE") or PYTORCH_INDEX)) == []
+
+
+@pytest.mark.indexes
+@pytest.mark.parametrize("pin", [row.wheels for row in compatibility.CUDA if row.wheels])
+def test_no_part_of_a_toolkit_from_wheels_is_yanked(pin):
+    wanted = f"cuda-toolkit[nvcc,cccl,cudart]=={pin}"
+    command = [tool("uv"), "pip", "compile", "--no-config", "-"]
+    done = subprocess.run(command, input=wanted, capture_output=True, text=True)
+    assert (done.returncode, "yanked" in done.stderr) == (0, False), done.stderr
 
 
 def test_the_check_notices_a_new_release_and_a_missing_one(index):

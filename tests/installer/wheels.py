@@ -4,6 +4,7 @@ import base64
 import hashlib
 import importlib.metadata
 import io
+import json
 import tarfile
 import threading
 import zipfile
@@ -108,6 +109,8 @@ class Index(ThreadingHTTPServer):
         self.projects = {}  # a page's path -> file name -> bytes
         self.requests = []
         self.password = None
+        self.refusal = lambda path, headers: None  # the status with which a request is turned away
+        self.uploaded = None  # file name -> upload time, where /simple gives those
         self.cut = None  # a file whose transfer breaks off
         self.hold = None  # a file whose transfer waits for `released`
         self.holding, self.released = threading.Event(), threading.Event()
@@ -128,6 +131,29 @@ class Index(ThreadingHTTPServer):
         self.server_close()
 
 
+def _as_html(index, page, files):
+    links = (
+        quote(f"{page}/{each}") + f"#sha256={hashlib.sha256(data).hexdigest()}"
+        for each, data in files.items()
+    )
+    return "text/html", "".join(f'<a href="{link}">file</a>\n' for link in links)
+
+
+def _as_json(index, page, files):
+    """Only this form of a page has upload times (PEP 700)."""
+    listed = [
+        {
+            "filename": each,
+            "url": quote(f"{page}/{each}"),
+            "hashes": {},
+            "upload-time": index.uploaded.get(each, "2020-01-01T00:00:00Z"),
+        }
+        for each in files
+    ]
+    document = {"meta": {"api-version": "1.1"}, "name": page.rpartition("/")[2], "files": listed}
+    return "application/vnd.pypi.simple.v1+json", json.dumps(document)
+
+
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -145,16 +171,19 @@ class _Handler(BaseHTTPRequestHandler):
         login = f"Basic {base64.b64encode(f'user:{index.password}'.encode()).decode()}"
         if index.password and path.startswith("/whl") and self.headers["Authorization"] != login:
             return self._head(401)
+        if status := index.refusal(path, self.headers):
+            return self._head(status)
         files = index.projects.get(page)
         if files is None or (name and name not in files):
             return self._head(403 if path.startswith("/whl") else 404)
-        links = (
-            quote(f"{page}/{each}") + f"#sha256={hashlib.sha256(data).hexdigest()}"
-            for each, data in files.items()
-        )
-        data = files.get(name) or "".join(f'<a href="{link}">file</a>\n' for link in links).encode()
-        self._head(200, len(data), "application/octet-stream" if name else "text/html")
-        return data
+        if name:
+            self._head(200, len(files[name]), "application/octet-stream")
+            return files[name]
+        dated = index.uploaded is not None and page.startswith("/simple")
+        wants_json = "json" in self.headers.get("Accept", "")
+        kind, text = (_as_json if dated and wants_json else _as_html)(index, page, files)
+        self._head(200, len(text), kind)
+        return text.encode()
 
     def do_HEAD(self):
         self._body()

@@ -87,3 +87,10 @@ def test_the_picture_in_the_docs_is_current(capsys):
         pytest.skip("the picture is of a CUDA build")
     page = (Path(__file__).parents[2] / "docs/cpp.md").read_text(encoding="utf-8")
     assert f"```mermaid\n{picture}```" in page, "paste `buildkit graph --format mermaid` there"
+
+
+def test_a_huge_graph_is_refused_unread(buildkit, tmp_path):
+    with (tmp_path / "buildkit-graph.json").open("wb") as file:
+        file.truncate(1 << 40)
+    status, document = buildkit("graph", tmp_path)
+    assert (status, "limit of 16 MiB" in document["error"]["message"]) == (2, True)
