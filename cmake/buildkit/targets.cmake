@@ -71,12 +71,16 @@ function(_buildkit_set_up_target name)
     # Those two are about standard types in an exported class, which one shared runtime makes safe.
     set(warnings /W3 /wd4251 /wd4275)
   endif()
-  list(TRANSFORM warnings PREPEND "-Xcompiler=" OUTPUT_VARIABLE cuda_warnings)
+  list(TRANSFORM warnings PREPEND "-Xcompiler=" OUTPUT_VARIABLE cuda_options)
+  if(MSVC)
+    # From CUDA 13.2 on, its C++ library refuses MSVC's traditional preprocessor.
+    list(APPEND cuda_options -Xcompiler=/Zc:preprocessor)
+  endif()
   target_compile_options(
     ${name}
     PRIVATE
       "$<$<COMPILE_LANGUAGE:CXX>:${warnings};${arg_CXX_OPTIONS}>"
-      "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_warnings};${arg_CUDA_OPTIONS}>"
+      "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options};${arg_CUDA_OPTIONS}>"
   )
 endfunction()
 
