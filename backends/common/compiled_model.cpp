@@ -99,6 +99,10 @@ void CompiledModel::invoke(const char* step, Function function, Arguments... arg
   if (status == 0 && !context_.failure) return;
   std::string reason = complaints_.str();
   complaints_.str({});
+  // A DLL has a std::cerr of its own. Older releases of torch lack this entry point.
+  const auto last_error =
+      reinterpret_cast<int32_t (*)(const char**)>(library_.find("AOTInductorGetLastError"));
+  if (const char* text = ""; reason.empty() && last_error && last_error(&text) == 0) reason = text;
   if (context_.failure) std::rethrow_exception(std::exchange(context_.failure, nullptr));
   reason.erase(reason.find_last_not_of('\n') + 1);
   if (reason.find("out of memory") != reason.npos) AOTI_FAIL(MemoryAllocationFailed, reason);
