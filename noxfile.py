@@ -39,7 +39,9 @@ TOOLKIT = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencie
 TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "nox", "pyyaml", "uv"]
 TEST_TOOLS += ["filelock", "pytest", "pytest-xdist"]
 SIDE_BY_SIDE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup"]
-WINE_TESTS = ["tests/installer", "tests/shipping"]
+WINE_TOOLS = ["cmake", "pytest", "scikit-build-core", "uv"]
+WINE_TESTS = ["tests/installer/test_wine.py", "tests/shipping/test_windows.py"]
+WINE_TESTS += ["tests/shipping/test_windows_wheel.py"]
 LINTERS = [
     "clang-format==23.1.*",
     "gersemi==0.29.*",
@@ -272,27 +274,51 @@ def ci_matrix(session: nox.Session) -> None:
     print(document, end="")
 
 
-@nox.session
-def wine(session: nox.Session) -> None:
-    """Test the toolkit on a Windows Python, and the platform layer built by MinGW, under Wine."""
+def start_wine(session: nox.Session, name: str) -> Path:
+    """Give the session a Windows 10 of this name, and return the folder of a bare Python for it."""
     if not (shutil.which("wine") and shutil.which("x86_64-w64-mingw32-g++")):
         session.error("sudo apt install wine wine64 g++-mingw-w64-x86-64-posix")
-    session.install(*TOOLKIT, *TEST_TOOLS)
-    python = conda_create(session, "windows-python", "--platform", "win-64", "python=3.12")
-    pip = ["python", "-m", "pip", "install", "-qq", "--only-binary", ":all:"]
-    pip += ["--platform", "win_amd64", "--python-version", "3.12", "--target"]
-    session.run_install(*pip, python / "Lib/site-packages", "--upgrade", *TOOLKIT)
-    packages = python / "build-packages"
-    headers = ["torch", f"executorch=={EXECUTORCH[0]}", *requirements_to_build()]
-    session.run_install(*pip, packages, "--upgrade", "--no-deps", *headers)
-    session.env["BUILDKIT_WINE_PACKAGES"] = str(packages)
-    session.env["WINEPREFIX"] = str(session.cache_dir.absolute() / "wine")
+    # Later ones copy files and ask for the machine's name by calls that crash Wine 8.
+    python = conda_create(session, f"{name}-python-3.11", "--platform", "win-64", "python=3.11")
+    session.env["WINEPREFIX"] = str(session.cache_dir.absolute() / name)
     session.env["WINEDEBUG"] = "-all"
-    # Python's WMI query crashes Wine 8, and the others would open windows.
-    session.env["WINEDLLOVERRIDES"] = "wbemprox=;mscoree=;mshtml=;winedbg.exe="
+    # These would open windows.
+    session.env["WINEDLLOVERRIDES"] = "mscoree=;mshtml=;winedbg.exe="
     session.env["BUILDKIT_WINE_PYTHON"] = str(python / "python.exe")
     session.run("wine", "winecfg", "-v", "win10", external=True)
+    return python
+
+
+@nox.session
+def wine(session: nox.Session) -> None:
+    """Under Wine, test the toolkit and the platform layer, and audit a wheel built by MinGW."""
+    python = start_wine(session, "wine")
+    session.install(*TOOLKIT, *WINE_TOOLS)
+    pip = ["uv", "pip", "install", "--quiet", "--python-platform", "windows"]
+    pip += ["--python-version", "3.11", "--only-binary", ":all:", "--target"]
+    session.run_install(*pip, python / "Lib/site-packages", *TOOLKIT)
+    packages = python / "build-packages"
+    tools = [*requirements_to_build(), "cmake", "ninja", "cuda-toolkit[cudart,crt]==13.2.*"]
+    session.run_install(*pip, packages, *tools)
+    newest = compatibility.EXECUTORCH[0]
+    pair = [f"executorch=={newest.version}", f"torch=={newest.exact_torch}"]
+    session.run_install(*pip, packages, "--no-deps", *pair)
+    session.env["BUILDKIT_WINE_PACKAGES"] = str(packages)
     session.run("pytest", "-m", "wine", *session.posargs or WINE_TESTS)
+
+
+@product_session
+def wine_msvc(session: nox.Session) -> None:
+    """Under Wine, run the whole installer with the MSVC in $BUILDKIT_MSVC, and then programs."""
+    if not (folder := os.environ.get("BUILDKIT_MSVC")):
+        session.skip("BUILDKIT_MSVC names no folder with MSVC. See docs/windows.md")
+    msvc = Path(session.invoked_from, folder)
+    for part in ("VC/Tools/MSVC", "Windows Kits/10"):
+        if not (msvc / part).is_dir():
+            session.error(f"BUILDKIT_MSVC is {msvc}, which has no {part}. See docs/windows.md")
+    session.env["BUILDKIT_MSVC"] = str(msvc)
+    start_wine(session, "wine-msvc")
+    run_pytest(session, "-m", "wine", "tests/installer/test_msvc.py")
 
 
 @nox.session

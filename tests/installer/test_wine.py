@@ -8,17 +8,9 @@ import pytest
 
 from tests.installer.sandbox import ROOT, neutral_variables
 from tests.installer.wheels import framework, wheel
+from tests.wine import batch, on_windows
 
 pytestmark = pytest.mark.wine
-
-
-def on_windows(path):
-    return "Z:" + str(path).replace("/", "\\")
-
-
-def batch(path, *lines):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("\r\n".join(("@echo off", *lines, "")))
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import shutil
 import subprocess
 import zipfile
@@ -13,12 +12,12 @@ import pytest
 from buildkit.errors import StepError
 from buildkit.shipping.audit import audit_wheel
 from buildkit.shipping.binary import read_binary
+from tests.wine import MINGW
 
 pytestmark = pytest.mark.wine
 
 HERE = Path(__file__).parent / "windows"
 ROOT = Path(__file__).parents[2]
-MINGW = "x86_64-w64-mingw32"
 
 
 def compile_to(output, *arguments, code=None):
@@ -207,16 +206,3 @@ def test_the_audit_reads_dlls(tmp_path):
         "a.dll needs torch_cpu.dll, which is not on the allow-list",
         "a.dll exports what is not its interface: run",
     ]
-
-
-def test_the_host_build_configures_and_compiles_for_windows(packages, tmp_path):
-    """Linking would take MSVC, whose C++ interface ExecuTorch's DLLs have."""
-    options = ["-DCMAKE_SYSTEM_NAME=Windows", f"-DCMAKE_CXX_COMPILER={MINGW}-g++"]
-    options += [f"-DBUILDKIT_PACKAGE_PATH={packages}", "-DEXECUTORCH_BUILD_PYBIND=OFF"]
-    options += ["-DCMAKE_CXX_FLAGS_RELEASE=-O0"]
-    subprocess.run(["cmake", "-GNinja", "-S", ROOT, "-B", tmp_path, *options], check=True)
-    listing = subprocess.check_output(["ninja", "-t", "targets", "all"], cwd=tmp_path, text=True)
-    objects = re.findall(r"^(\S+\.obj):", listing, re.MULTILINE)
-    assert any("platform_windows" in name for name in objects)
-    assert any("pe_binding_windows" in name for name in objects)
-    subprocess.run(["ninja", "-k0", *objects], cwd=tmp_path, check=True)
