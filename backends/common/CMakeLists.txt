@@ -32,5 +32,3 @@ buildkit_library(
 )
 target_include_directories(aoti_common PUBLIC "${PROJECT_SOURCE_DIR}/backends")
 target_compile_definitions(aoti_common PUBLIC EXPORT_AOTI_FUNCTIONS)
-# aoti_torch_check throws, and CMake's /EHsc would assume that no extern "C" function does.
-target_compile_options(aoti_common PUBLIC "$<$<COMPILE_LANG_AND_ID:CXX,MSVC>:/EHc->")

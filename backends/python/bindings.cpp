@@ -9,6 +9,7 @@
 #include "common/failure.h"
 #include "module/backends.h"
 #include "module/module.h"
+#include "python/utf8_paths.h"
 
 namespace executorch_aoti {
 namespace {
@@ -155,7 +156,8 @@ NB_MODULE(_native, m) {
   nb::class_<Module>(m, "Module")
       .def(nb::init<const std::filesystem::path&, std::optional<std::filesystem::path>,
                     std::optional<int>>(),
-           nb::arg("path"), nb::arg("data").none(), nb::arg("gpu").none(), Released())
+           nb::arg("path"), nb::arg("data").none(), nb::arg("gpu").none(),
+           nb::call_guard<nb::gil_scoped_release, Utf8Paths>())
       .def("run", run)
       .def("wait", &Module::wait, Released())
       .def("reset", &Module::reset, Released())

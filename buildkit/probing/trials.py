@@ -28,7 +28,7 @@ __global__ void kernel(float* x) { *x = cospif(*x); }
 _RUNTIME = """#include <iostream>
 int main() noexcept { std::cout << ""; }
 """
-_MSVC_FLAGS = ("/nologo", "/EHsc", "/MD")
+_MSVC_FLAGS = ("/nologo", "/EHs", "/MD")
 
 
 def _trial(name: str, answer: Answer) -> Trial:
@@ -80,7 +80,7 @@ def try_cuda(
     """Down to machine code, so that a ptxas from another release than nvcc's is caught too."""
     command = [nvcc, "-ccbin", host.path, f"-arch=sm_{architecture}", "-cubin"]
     if host.family == "msvc":
-        command += ["-std=c++20", *(f"-Xcompiler={flag}" for flag in _MSVC_FLAGS)]
+        command += ["-std=c++20", f"-Xcompiler={','.join(_MSVC_FLAGS)},/Zc:preprocessor"]
     return _blaming("cuda", partial(_compile, host, command, "trial.cu", _CUDA), settings)
 
 

@@ -108,6 +108,19 @@ def drive(site, wine):
     return lambda *steps, **env: wine(f"Z:{site}/executorch_aoti/bin/driver.exe", *steps, **env)
 
 
+@pytest.fixture
+def check_finds(site, wine, python):
+    """Whether `buildkit check` and `bundle` find a DLL, as the loader must."""
+    script = (
+        "import pathlib, sys; sys.path[0] = sys.argv[1]; "
+        "from buildkit.shipping import installation, libraries; "
+        "folders = installation.Installation(pathlib.Path(sys.argv[2]), None).library_folders; "
+        "print(bool(libraries.find_library(sys.argv[3], folders)))"
+    )
+    command = [f"Z:{python}", "-c", script, f"Z:{ROOT}", f"Z:{site}/executorch_aoti"]
+    return lambda name, **env: wine(*command, name, **env) == ["True"]
+
+
 def test_each_load_is_a_private_copy_and_leaves_no_file(drive, model, temporary):
     assert "aoti_cuda_shims.dll" in read_binary(memoryview(model.read_bytes())).needed
     assert drive("load", model, "load", model, "again", "0") == ["1064", "1064", "2064"]
@@ -168,19 +181,28 @@ def test_what_a_killed_process_left_is_removed_later(drive, model, temporary):
 
 
 @pytest.mark.parametrize(
-    "folder", ["executorch_aoti/lib", "nvidia/cu13/bin/x86_64", "nvidia/cudnn/bin", "toolkit/bin"]
+    "folder",
+    [
+        "executorch_aoti/lib",
+        "nvidia/cu13/bin/x86_64",
+        "nvidia/cudnn/bin",
+        "torch/lib",
+        "toolkit/bin",
+    ],
 )
-def test_libraries_are_found_among_the_neighbours(drive, site, folder):
+def test_libraries_are_found_among_the_neighbours(drive, check_finds, site, folder):
     name = folder.replace("/", "_") + ".dll"
     compile_to(site / folder / name, "-shared", code=answering(7))
     steps = ["loaded", name, "open", name, "loaded", name]
     assert drive(*steps, CUDA_PATH=f"Z:{site}/toolkit") == ["0", "7", "1"]
+    assert check_finds(name, CUDA_PATH=f"Z:{site}/toolkit")
 
 
-def test_the_working_directory_and_path_are_not_searched(drive, tmp_path):
+def test_the_working_directory_and_path_are_not_searched(drive, check_finds, tmp_path):
     compile_to(tmp_path / "planted.dll", "-shared", code=answering(7))
     (line,) = drive("open", "planted.dll", WINEPATH=f"Z:{tmp_path}")
     assert line.startswith("failure: planted.dll: ")
+    assert not check_finds("planted.dll", WINEPATH=f"Z:{tmp_path}")
 
 
 def test_inside_python(drive, wine, python, site, model):
@@ -206,3 +228,23 @@ def test_the_audit_reads_dlls(tmp_path):
         "a.dll needs torch_cpu.dll, which is not on the allow-list",
         "a.dll exports what is not its interface: run",
     ]
+
+
+def test_the_audit_knows_msvcs_names(tmp_path):
+    ours = ["??0Stream@cuda@executorch_aoti@@QEAA@XZ", "?check@cuda@executorch_aoti@@YAXH@Z"]
+    stray = [
+        "??$move@VStream@cuda@executorch_aoti@@@std@@YAXXZ",
+        "??1python_error@nanobind@@UEAA@XZ",
+    ]
+    listing = "".join(f'"{name}" = run\n' for name in (*ours, *stray))
+    (tmp_path / "a.def").write_text(f"EXPORTS\n{listing}")
+    code = 'extern "C" void run() {}'
+    library = compile_to(tmp_path / "a.dll", "-shared", tmp_path / "a.def", code=code)
+    with zipfile.ZipFile(tmp_path / "a.whl", "w") as archive:
+        for name in ("executorch.dll", "scipy_openblas.dll", "executorch_own.dll"):
+            archive.write(library, name)
+    with pytest.raises(StepError) as caught:
+        audit_wheel(tmp_path / "a.whl", [])
+    (fault,) = caught.value.details.splitlines()
+    assert fault.startswith("executorch_own.dll exports")
+    assert [name for name in (*ours, *stray) if name in fault] == stray

@@ -1,6 +1,7 @@
 """Compiling a model for Windows, into a DLL that needs only the system and our shims."""
 
 import contextlib
+import os
 import re
 import shutil
 import subprocess
@@ -85,6 +86,8 @@ def cross_compiling(device: str) -> Iterator[dict[str, Any]]:
     compiler = find_compiler()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="executorch_aoti_")))
+        # These name headers for Linux.
+        stack.enter_context(mock.patch.dict(os.environ, CPATH="", CPLUS_INCLUDE_PATH=""))
         _write_shim_library(compiler, folder, device)
         (folder / "prelude.h").write_text(_PRELUDE)
         stack.enter_context(mock.patch.object(cpp_builder, "MINGW_GXX", compiler))
