@@ -9,6 +9,16 @@ if(EXECUTORCH_BUILD_CUDA)
   list(APPEND neighbours nvidia/cu13/lib nvidia/cuda_runtime/lib nvidia/cublas/lib nvidia/cudnn/lib)
 endif()
 
+# What a conda compiler builds needs the C++ runtime in the environment's lib folder.
+cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH compiler_folder)
+set(needs_condas_runtime OFF)
+if(NOT WIN32 AND EXISTS "${compiler_folder}/../conda-meta")
+  set(needs_condas_runtime ON)
+  if(SKBUILD)
+    install(FILES executorch_aoti_libstdcxx.pth DESTINATION "${SKBUILD_PLATLIB_DIR}")
+  endif()
+endif()
+
 # Installs a target into `folder` of the package, and lets it find its libraries from there.
 function(aoti_install target folder)
   set(top "$ORIGIN/..")
@@ -17,9 +27,7 @@ function(aoti_install target folder)
   endif()
   list(TRANSFORM neighbours PREPEND "${top}/../" OUTPUT_VARIABLE run_path)
   list(APPEND run_path "${top}/lib")
-  # What a conda compiler builds needs the C++ runtime in the environment's lib folder.
-  cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH compiler_folder)
-  if(EXISTS "${compiler_folder}/../conda-meta")
+  if(needs_condas_runtime)
     list(APPEND run_path "${top}/../../..")
   endif()
   # A toolchain may add absolute run paths of its own, through LDFLAGS or the compiler's specs.

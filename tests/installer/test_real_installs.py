@@ -156,7 +156,8 @@ def test_the_cuda_12_route_through_conda_verifies(run, tmp_path):
     assert (done["cuda"]["version"], done["verified"]["ok"]) == ("12.8", True)
 
     # In a shell that has not activated it, export and the runner find conda's libraries too.
-    run(conda / "bin/python", "-m", "executorch_aoti._verify", "--device", "cpu", "--keep", "kept")
+    torch_first = "import torch, runpy; runpy.run_module('executorch_aoti._verify', {}, '__main__')"
+    run(conda / "bin/python", "-c", torch_first, "--device", "cpu", "--keep", "kept")
     run(next(conda.glob("lib/*/site-packages/executorch_aoti/bin/executor_runner")), "--help")
     check = ("-m", "buildkit", "check", "kept/model.pte", "--env", conda, "--json")
     assert run(sys.executable, *check, PYTHONPATH=ROOT)["can_run"]
