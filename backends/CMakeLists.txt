@@ -30,11 +30,7 @@ function(aoti_install target folder)
   if(needs_condas_runtime)
     list(APPEND run_path "${top}/../../..")
   endif()
-  # A toolchain may add absolute run paths of its own, through LDFLAGS or the compiler's specs.
-  set_target_properties(
-    ${target}
-    PROPERTIES INSTALL_RPATH "${run_path}" INSTALL_REMOVE_ENVIRONMENT_RPATH ON
-  )
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${run_path}")
   if(NOT WIN32)
     target_link_options(
       ${target}
@@ -50,6 +46,13 @@ function(aoti_install target folder)
     ARCHIVE DESTINATION lib
     FILE_SET HEADERS DESTINATION include
   )
+  if(NOT WIN32)
+    # LDFLAGS put absolute run paths before ours, and a compiler's specs put some after them.
+    # INSTALL_REMOVE_ENVIRONMENT_RPATH removes only the former.
+    list(JOIN run_path ":" ours)
+    set(installed "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/$<TARGET_FILE_NAME:${target}>")
+    install(CODE "file(RPATH_SET FILE \"${installed}\" NEW_RPATH [[${ours}]])")
+  endif()
 endfunction()
 
 function(aoti_install_public target)
