@@ -183,7 +183,8 @@ def _status(failure: Exception) -> int | None:
 
 def _with_second_opinion(machine: Machine, limit: float, listing: Listing) -> Listing:
     """pip and uv have proxies, logins and keyrings that our reader has not."""
-    if listing.state == "listed":
+    # Some mirrors answer 404 to a stranger, so an empty default index proves nothing either.
+    if listing.state == "listed" and (listing.of_pytorch or "executorch" in listing.versions):
         return listing
     page = f"{listing.url}/torch/" if listing.of_pytorch else None
     tool = who_gets_through(machine, page, limit)

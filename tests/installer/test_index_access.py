@@ -51,14 +51,16 @@ def test_a_mirror_that_blocks_one_project_has_not_refused_the_login(sandbox):
     assert [each["verdict"] for each in checks if each["name"] == "indexes"] == ["ok"]
 
 
-def test_a_login_that_only_uv_has_is_enough(sandbox, install):
+@pytest.mark.parametrize("status", [403, 404])
+def test_a_login_that_only_uv_has_is_enough(sandbox, install, status):
     sandbox.use("uv")
     login = f"Basic {base64.b64encode(b'me:secret').decode()}"
     sandbox.index.refusal = lambda path, headers: (
-        path.startswith("/simple") and headers["Authorization"] != login and 403
+        path.startswith("/simple") and headers["Authorization"] != login and status
     )
     own = {"UV_DEFAULT_INDEX": f"corp={sandbox.index.url}/simple", "UV_INDEX_CORP_USERNAME": "me"}
-    assert "403" in install(status=3, **own, UV_INDEX_CORP_PASSWORD="old")["error"]["message"]
+    error = install(status=3, **own, UV_INDEX_CORP_PASSWORD="old")["error"]
+    assert ("refuses the login" in error["message"]) == (status == 403)
     install(**own, UV_INDEX_CORP_PASSWORD="secret")
     assert pair(sandbox) == NEWEST
 
