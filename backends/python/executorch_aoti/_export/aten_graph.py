@@ -1,12 +1,14 @@
-"""From a partition in ExecuTorch's edge dialect back to a plain ATen module."""
+"""From a functional program, or a partition in the edge dialect, to a plain ATen module."""
 
 import dataclasses
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind, OutputSpec
 from torch.export.passes import move_to_device_pass
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from executorch_aoti._errors import Error
 from executorch_aoti._export.index_ranges import value_range
@@ -34,6 +36,7 @@ _VIEWS = {
     aten.unbind_copy.int: aten.unbind.int,
     aten.unfold_copy.default: aten.unfold.default,
     aten.unsqueeze_copy.default: aten.unsqueeze.default,
+    aten.view.default: aten.reshape.default,
     aten.view_copy.default: aten.reshape.default,
     aten.view_copy.dtype: aten.view.dtype,
     aten._unsafe_view.default: aten.reshape.default,
@@ -42,6 +45,11 @@ _WITHOUT_DIM_ORDER = {
     "dim_order_ops::_clone_dim_order": aten.clone.default,
     "dim_order_ops::_empty_dim_order": aten.empty.memory_format,
     "dim_order_ops::_to_dim_order_copy": aten._to_copy.default,
+}
+_NUMBER_TYPES = {
+    torch.SymInt: torch.int64,
+    torch.SymFloat: torch.float64,
+    torch.SymBool: torch.bool,
 }
 
 
@@ -64,32 +72,112 @@ class AtenModel:
 
 
 def to_model(program: ExportedProgram, device: str, state: Set[str]) -> AtenModel:
-    """`state` names the buffers that this or any other method writes."""
-    module = move_to_device_pass(program, device).module(check_guards=False)
-    _drop_signature(module)
+    """`state` names the buffers that this or any other method writes. `program` is used up.
+
+    Only tensors go in and out: a constant is left out, and a computed number becomes a tensor.
+    """
+    program = move_to_device_pass(program, device)
+    module = GraphModule(program.graph_module, program.graph)
+    module.graph.set_codegen(torch.fx.graph.CodeGen())
     for each in graphs(module):
         _to_aten(each)
         if each is not module:
             _inline_scalars(each, device)
+
+    held = program.state_dict | program.constants
+    signature, placeholders = program.graph_signature, module.graph.find_nodes(op="placeholder")
+    lifted = {
+        str(spec.target): node
+        for spec, node in zip(signature.input_specs, placeholders, strict=True)
+        if spec.kind is not InputKind.USER_INPUT
+    }
+    for name in [name for name in lifted if held[name].is_complex()]:
+        held[name] = torch.view_as_real(held[name].detach().resolve_conj())
+        _store_as_real(module, lifted[name])
+    _write_buffers(module, signature.output_specs, lifted, device)
+    buffers = {name: node for name, node in lifted.items() if name in state and node.users}
+    _read_before_writing(module, list(buffers.values()))
+    for name, node in lifted.items():
+        if name not in buffers:
+            _turn_into_weight(module, node, held[name])
+    # Freezing folds any buffer into constants, even one that is written. An input is safe.
+    for node in buffers.values():
+        _first_step(module).prepend(node)
     _read_sizes_from_tensors(module)
-    inputs = _examples(module)
-    ranges = tuple(map(value_range, module.graph.find_nodes(op="placeholder")))
-    buffers = [node for node in module.graph.find_nodes(op="get_attr") if node.target in state]
-    _read_before_writing(module, buffers)
-    tensors = {node.target: _turn_into_input(module, node) for node in buffers}
     module.recompile()
-    return AtenModel(module, inputs, ranges, tensors)
+    inputs = [node for node in placeholders if node not in lifted.values() and not node._erased]
+    return AtenModel(
+        module,
+        tuple(node.meta["val"] for node in inputs),
+        tuple(map(value_range, inputs)),
+        {name: held[name].detach() for name in buffers},
+    )
 
 
 def _examples(module: GraphModule) -> tuple[torch.Tensor, ...]:
     return tuple(node.meta["val"] for node in module.graph.find_nodes(op="placeholder"))
 
 
-def _drop_signature(module: GraphModule) -> None:
-    """Flat tensors in and out, with no checks against the partition's own signature."""
-    module.graph.set_codegen(torch.fx.graph.CodeGen())
-    module._forward_pre_hooks.clear()
-    del module._in_spec, module._out_spec
+def _first_step(module: GraphModule) -> Node:
+    first: Node = next(node for node in module.graph.nodes if node.op != "placeholder")
+    return first
+
+
+def _call(graph: Graph, view: Any, source: Node) -> Node:
+    node = graph.call_function(view, (source,))
+    node.meta["val"] = view(source.meta["val"].resolve_conj())
+    return node
+
+
+def _store_as_real(module: GraphModule, lifted: Node) -> None:
+    """So that no complex tensor has to be folded, or written in place."""
+    readers, lifted.meta["val"] = (
+        list(lifted.users),
+        torch.view_as_real(lifted.meta["val"].resolve_conj()),
+    )
+    for reader in readers:
+        with module.graph.inserting_before(reader):
+            view = _call(module.graph, aten.view_as_complex.default, lifted)
+        reader.replace_input_with(lifted, view)
+
+
+def _write_buffers(
+    module: GraphModule, specs: Sequence[OutputSpec], lifted: Mapping[str, Node], device: str
+) -> None:
+    """A buffer's new value is an output of the program, and a write at the end of the module."""
+    graph, outputs = module.graph, []
+    output = graph.output_node()
+    with graph.inserting_before(output):
+        for spec, value in zip(specs, output.args[0], strict=True):
+            if spec.kind is OutputKind.BUFFER_MUTATION:
+                if value.meta["val"].is_complex():
+                    value = _call(graph, aten.view_as_real.default, value)
+                graph.call_function(aten.copy_.default, (lifted[str(spec.target)], value))
+            elif dtype := number_type(value):
+                options = {"dtype": dtype, "device": torch.device(device)}
+                outputs.append(graph.call_function(aten.scalar_tensor.default, (value,), options))
+            elif isinstance(traced_value(value), torch.Tensor):
+                outputs.append(value)
+    output.args = (tuple(outputs),)
+
+
+def traced_value(argument: Any) -> Any:
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def number_type(argument: Any) -> torch.dtype | None:
+    """For a number that the model computes, the type of the tensor that carries it."""
+    return _NUMBER_TYPES.get(type(traced_value(argument)))
+
+
+def _turn_into_weight(module: GraphModule, lifted: Node, tensor: torch.Tensor) -> None:
+    if lifted.users:
+        module.register_buffer(lifted.name, tensor.detach())
+        with module.graph.inserting_before(_first_step(module)):
+            weight = module.graph.get_attr(lifted.name)
+        weight.meta["val"] = lifted.meta["val"]
+        lifted.replace_all_uses_with(weight)
+    module.graph.erase_node(lifted)
 
 
 def _to_aten(module: GraphModule) -> None:
@@ -138,11 +226,11 @@ def _read_sizes_from_tensors(module: GraphModule) -> None:
         value = node.meta.get("val")
         if node.users and str(value) not in holders:
             raise Error(
-                f"a partition takes {node.name}, which is neither a tensor nor the size of one of "
-                "its tensors. Pass it as a tensor, or lower the whole model to this backend"
+                f"the compiled part takes {node.name}, which is neither a tensor nor the size of one "
+                "of its tensors. Pass it as a tensor, or lower the whole model to this backend"
             )
         if node.users:
-            with graph.inserting_after(inputs[-1]):
+            with graph.inserting_before(_first_step(module)):
                 size = graph.call_function(aten.sym_size.int, holders[str(value)])
             size.meta["val"] = value
             node.replace_all_uses_with(size)
@@ -170,20 +258,3 @@ def _viewed(node: Node) -> Node:
     ):
         node = node.all_input_nodes[0]
     return node
-
-
-def _turn_into_input(module: GraphModule, buffer: Node) -> torch.Tensor:
-    """Freezing folds any buffer into constants, even one that is written. An input is safe."""
-    graph = module.graph
-    first_step = next(node for node in graph.nodes if node.op != "placeholder")
-    for node in graph.find_nodes(op="placeholder"):
-        first_step.prepend(node)  # torch leaves the inputs after the weights.
-    with graph.inserting_before(first_step):
-        replacement = graph.placeholder(f"state_{buffer.name}")
-    replacement.meta["val"] = torch.empty_like(buffer.meta["val"])
-    buffer.replace_all_uses_with(replacement)
-    graph.erase_node(buffer)
-    owner, _, name = str(buffer.target).rpartition(".")
-    tensor: torch.Tensor = getattr(module.get_submodule(owner), name).detach().clone()
-    delattr(module.get_submodule(owner), name)
-    return tensor

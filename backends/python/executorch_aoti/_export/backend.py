@@ -1,31 +1,30 @@
 """The backends' ahead-of-time halves. ExecuTorch finds them by class name, which is their id."""
 
 import copy
-from collections.abc import Set
+from collections.abc import Mapping, Sequence
 from typing import final
 
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
 from executorch.exir.backend.compile_spec_schema import CompileSpec
 from torch.export import ExportedProgram
 
-from executorch_aoti._export import aten_graph, inductor, payload
-from executorch_aoti._export.rewrites import rewrite
+from executorch_aoti._errors import Error
+from executorch_aoti._export import failures, lowering
 from executorch_aoti._export.settings import Settings
 
-
-def _written_owners(program: ExportedProgram, settings: Settings) -> set[str]:
-    written = program.graph_signature.buffers_to_mutate.values()
-    return {settings.buffer_owners.get(name, name) for name in written}
+_Partitions = Mapping[str, Sequence[tuple[ExportedProgram, Settings]]]
 
 
-def _lower(program: ExportedProgram, settings: Settings, written: Set[str]) -> PreprocessResult:
-    buffers = program.graph_signature.buffers
-    owners = {name: settings.buffer_owners.get(name, name) for name in buffers}
-    state = {name: owner for name, owner in owners.items() if owner in written}
-    model = aten_graph.to_model(program, settings.device, state.keys())
-    rewrite(model.module, settings.device)
-    compiled = inductor.compile_model(model.module, model.examples(), settings)
-    return payload.package(compiled, model, program.range_constraints, state, settings)
+def _refuse_split_state(partitions: _Partitions) -> None:
+    """ExecuTorch gives each method its own copy of a buffer that no one partition could take."""
+    settings = {method: each[0][1] for method, each in partitions.items() if each}
+    for method, own in settings.items():
+        others = {name for other, each in settings.items() if other != method for name in each.used}
+        if shared := others & set(own.left_outside):
+            raise Error(
+                f"{method!r} writes {', '.join(sorted(shared))} outside this backend, where other "
+                "methods cannot see it. Export with executorch_aoti.export, which owns all state"
+            )
 
 
 class _Lowering:
@@ -45,14 +44,19 @@ class _Lowering:
             )
             for method, programs in edge_programs.items()
         }
+        _refuse_split_state(partitions)
         # A buffer that one method writes is no constant for another that only reads it.
-        written = set().union(
-            *(_written_owners(*each) for method in partitions.values() for each in method)
-        )
-        return {
-            method: [_lower(program, settings, written) for program, settings in each]
-            for method, each in partitions.items()
+        state = {
+            name
+            for each in partitions.values()
+            for program, _ in each
+            for name in program.graph_signature.buffers_to_mutate.values()
         }
+        with lowering.ONE_AT_A_TIME, failures.explained():
+            return {
+                method: [lowering.lower(program, settings, state) for program, settings in each]
+                for method, each in partitions.items()
+            }
 
     @classmethod
     def copy_exported_program_for_preprocess(

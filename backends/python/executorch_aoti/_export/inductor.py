@@ -2,23 +2,31 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import platform
 import re
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 import torch._inductor
 from torch._inductor import cpu_vec_isa
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from executorch_aoti import _build
 from executorch_aoti._errors import Error
-from executorch_aoti._export import kernels, operators, platforms, toolchain
+from executorch_aoti._export import (
+    decompositions,
+    kernels,
+    operators,
+    platforms,
+    toolchain,
+    torch_internals,
+    value_checks,
+)
 from executorch_aoti._export.settings import Settings
 
 
@@ -46,15 +54,17 @@ def compile_model(
         architectures, ptx = stack.enter_context(kernels.targeting(settings))
         options = _options(settings) | {"aot_inductor.output_path": folder}
         options |= stack.enter_context(platforms.targeting(settings.platform, settings.device))
-        try:
-            products: Any = torch._inductor.aot_compile(module, examples, options=options)
-        except Exception:
-            _refuse_shapes_that_follow_values(module)
-            raise
+        stack.enter_context(torch_internals.decompositions(decompositions.TABLE))
+        stack.enter_context(
+            torch_internals.before_compiling(
+                functools.partial(_refuse_missing_shims, settings.device)
+            )
+        )
+        products: Any = torch._inductor.aot_compile(module, examples, options=options)
 
         paths = [Path(each) for each in products if isinstance(each, str)]
         library = platforms.library_among(paths)
-        _refuse_missing_shims(library, paths, settings.device)
+        _refuse(settings.device, platforms.imported_shims(library))
     weights = {
         name: tensor.as_strided(layout.shape, layout.stride, layout.offset)
         for each in products
@@ -74,7 +84,7 @@ def _without_instruction_set_probes(device: str) -> contextlib.AbstractContextMa
         usable = [cpu_vec_isa.VecNEON()]
     elif device == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         usable = [cpu_vec_isa.VecAVX2()]
-    return mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", lambda: usable)
+    return torch_internals.instruction_sets(usable)
 
 
 def _options(settings: Settings) -> dict[str, Any]:
@@ -86,6 +96,7 @@ def _options(settings: Settings) -> dict[str, Any]:
         "aot_inductor.package_constants_in_so": False,
         "aot_inductor.package_constants_on_disk_format": "pickle_weights",
         "aot_inductor.custom_ops_to_c_shims": operators.shim_declarations(settings.device),
+        "post_grad_custom_pre_pass": value_checks.insert,
         # Freezing does this. Before torch 2.15 it also folds the update of a one-element buffer.
         "joint_graph_constant_folding": False,
         # The wrapper only launches kernels, and a header costs more to precompile than to read.
@@ -110,37 +121,21 @@ def _options(settings: Settings) -> dict[str, Any]:
         # Models run in graphs, where a library's cost of launching does not count against it.
         "autotune_cudagraph_benchmarking": settings.autotune,
     }
-    known = torch._inductor.config.get_config_copy()
-    return options | {name: value for name, value in newer.items() if name in known}
+    return torch_internals.options(options, newer)
 
 
-def _refuse_shapes_that_follow_values(module: torch.fx.GraphModule) -> None:
-    """torch's own errors for these name neither the operator nor the cause."""
-    names = {
-        str(node.target)
-        for node in module.graph.nodes
-        if torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
-        and free_unbacked_symbols(node.meta.get("val", ()))
-    }
-    if names:
-        raise Error(
-            f"the shape that {', '.join(sorted(names))} gives depends on a tensor's values, as in "
-            "x[x > 0], which is not supported. Keep the shape and mask the values, as with "
-            "torch.where, or do that step outside the model"
-        ) from None
+def _refuse_missing_shims(device: str, source: str, calls_into_libtorch: str | None) -> None:
+    called = set(re.findall(r"(?<!AOTITorchError )\b(aoti_torch_(?:cpu|cuda)_\w+)\(", source))
+    _refuse(device, called, json.loads(calls_into_libtorch or "{}").get("nodes", ()))
 
 
-def _refuse_missing_shims(library: bytes, paths: list[Path], device: str) -> None:
-    missing = platforms.imported_shims(library) - set(_build.INFO["shims"][device])
+def _refuse(device: str, shims: set[str], calls: Iterable[Any] = ()) -> None:
+    """`calls` are of operators without any C interface, which only libtorch could look up."""
+    missing = shims - set(_build.INFO["shims"][device])
     names = {re.sub(r"^aoti_torch_(cpu_|cuda_)?", "", name) for name in missing}
-    if "proxy_executor_call_function" in names:
-        # Operators without any C interface are listed in a file, for libtorch to look up.
-        listings = [json.loads(path.read_bytes()) for path in paths if path.suffix == ".json"]
-        names.remove("proxy_executor_call_function")
-        names |= {call["node"]["target"] for each in listings for call in each.get("nodes", ())}
-    if missing:
+    if names := names | {call["node"]["target"] for call in calls}:
         raise Error(
             f"the model needs operators that the {device} delegate does not have: "
-            f"{', '.join(sorted(names or missing))}. Write those steps with other operators, or "
-            "give them to an earlier partitioner"
+            f"{', '.join(sorted(names))}. Write those steps with other operators, or give them to "
+            "an earlier partitioner"
         )

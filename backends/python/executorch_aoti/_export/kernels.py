@@ -8,15 +8,13 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import torch
-from torch._inductor.codecache import CudaKernelParamCache
-from torch._inductor.runtime import compile_tasks
 
 from executorch_aoti._errors import Error
+from executorch_aoti._export import torch_internals
 from executorch_aoti._export.settings import Settings
+from executorch_aoti._export.torch_internals import cubin_of
 
 # cuda/kernels/overlap.cuh explains the wait, and cuda/shims/driver.cpp looks for the marker.
 _FIRST_OVERLAPPING_ARCHITECTURE = 90
@@ -34,18 +32,14 @@ def targeting(settings: Settings) -> Iterator[tuple[list[int], int]]:
     architectures = sorted({10 * major + minor, *settings.architectures})
     oldest, several = architectures[0], len(architectures) > 1
 
-    # Inductor compiles for the present GPU only, and embeds what it stores here.
-    store: Any = CudaKernelParamCache.set
-
-    def store_ours(key: str, params: Any, cubin: bytes, kind: str, ptx: str, *rest: Any) -> None:
+    def assemble(name: str, cubin: bytes, ptx: str) -> bytes:
+        """Inductor compiles for the present GPU only."""
         code = awaiting(ptx) if oldest >= _FIRST_OVERLAPPING_ARCHITECTURE else ptx
         if several:
-            cubin = fatbin_of(key, code, architectures)
-        elif code != ptx:
-            cubin = cubin_of(code, oldest)
-        store(key, params, cubin, kind, ptx, *rest)
+            return fatbin_of(name, code, architectures)
+        return cubin if code == ptx else cubin_of(code, oldest)
 
-    with mock.patch.object(CudaKernelParamCache, "set", store_ours):
+    with torch_internals.kernels_assembled_by(assemble):
         yield architectures, oldest if several else 0
 
 
@@ -56,25 +50,10 @@ def awaiting(ptx: str) -> str:
     return changed.replace("ld.global.nc", "ld.global") + _MARKER if count == 1 else ptx
 
 
-def cubin_of(ptx: str, architecture: int) -> bytes:
-    """Through Triton, which knows its own assembler and the flags that it needs."""
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import make_backend
-
-    # Inductor's workers prefer the newer assembler in torch's wheel, and wrote the PTX for that.
-    compile_tasks._set_triton_ptxas_path.__wrapped__()
-    backend = make_backend(GPUTarget("cuda", architecture, warp_size=32))
-    options = backend.parse_options({"enable_fp_fusion": True})  # As Inductor has it.
-    cubin: bytes = backend.make_cubin(ptx, {}, options, architecture)
-    return cubin
-
-
 @functools.cache
 def _ptx_version(nvcc: str) -> str:
-    from triton.backends.nvidia.compiler import ptx_get_version
-
     release = re.findall(r"release (\d+\.\d+)", subprocess.check_output([nvcc, "-V"], text=True))
-    major, minor = divmod(ptx_get_version(release[0]), 10)
+    major, minor = divmod(torch_internals.find("ptx_version")(release[0]), 10)
     return f"{major}.{minor}"
 
 

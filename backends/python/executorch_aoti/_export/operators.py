@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from executorch_aoti._errors import InputError
+
 # Inductor can have the kernel before write the layout that is needed, which spares a copy.
 _CONTIGUOUS = (torch.Tag.needs_contiguous_strides,)
 # The shim reads strides when it runs.
@@ -70,6 +72,57 @@ def _(
     return query.new_empty(batch, length, heads, width)
 
 
+@torch.library.custom_op("executorch_aoti::checked", mutates_args=(), tags=_ANY_LAYOUT)
+def _checked(values: Tensor, lowest: int, highest: int, what: str) -> Tensor:
+    """The values, if all are in the range. See ops/checks.h for when they are not."""
+    if ((values < lowest) | (values > highest)).any():
+        raise InputError(f"whatever the inputs, {what} is out of range. Correct the model")
+    return values.clone(memory_format=torch.contiguous_format)
+
+
+@torch.library.custom_op("executorch_aoti::fourier", mutates_args=(), tags=_ANY_LAYOUT)
+def fourier(rows: Tensor, inverse: bool) -> Tensor:
+    """The plain sums of a Fourier transform of [..., length, 2]: real and imaginary parts."""
+    z = torch.complex(*rows.unbind(-1))
+    if z.numel():
+        z = torch.fft.ifft(z, norm="forward") if inverse else torch.fft.fft(z)
+    return torch.view_as_real(z).contiguous()
+
+
+@torch.library.custom_op("executorch_aoti::surviving_boxes", mutates_args=(), tags=_ANY_LAYOUT)
+def surviving_boxes(boxes: Tensor, threshold: float) -> Tensor:
+    """For boxes sorted best first, whether non-maximum suppression keeps each."""
+    places = torch.arange(len(boxes), device=boxes.device)
+    return torch.isin(places, torch.ops.torchvision.nms(boxes, -places.to(boxes), threshold))
+
+
+@torch.library.custom_op("executorch_aoti::align_regions", mutates_args=(), tags=_ANY_LAYOUT)
+def align_regions(
+    images: Tensor,
+    regions: Tensor,
+    scale: float,
+    rows: int,
+    columns: int,
+    samples: int,
+    aligned: bool,
+) -> Tensor:
+    cells: Tensor = torch.ops.torchvision.roi_align(
+        images, regions, scale, rows, columns, samples, aligned
+    )
+    return cells
+
+
+_checked.register_fake(lambda values, *_: values.new_empty(values.shape))
+fourier.register_fake(lambda rows, _: rows.new_empty(rows.shape))
+surviving_boxes.register_fake(lambda boxes, _: boxes.new_empty(boxes.shape[0], dtype=torch.bool))
+align_regions.register_fake(
+    lambda images, regions, _, *grid: images.new_empty(regions.shape[0], images.shape[1], *grid[:2])
+)
+
+# An assertion's result goes unused, and it must stay all the same.
+checked = torch.fx.node.has_side_effect(torch.ops.executorch_aoti.checked.default)
+
+
 def shim_declarations(device: str) -> dict[object, list[str]]:
     """What Inductor needs in order to call them as C functions."""
     tensor, optional, integers = "AtenTensorHandle", "AtenTensorHandle*", "const int64_t*, int64_t"
@@ -84,6 +137,10 @@ def shim_declarations(device: str) -> dict[object, list[str]]:
             "int32_t",
         ],
         "attention": [tensor, tensor, tensor, optional, "int32_t", "double"],
+        "checked": [tensor, "int64_t", "int64_t", "const char*"],
+        "fourier": [tensor, "int32_t"],
+        "surviving_boxes": [tensor, "double"],
+        "align_regions": [tensor, tensor, "double", *["int64_t"] * 3, "int32_t"],
     }
     return {
         getattr(torch.ops.executorch_aoti, name).default: [

@@ -2,23 +2,22 @@
 
 import hashlib
 import struct
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
 from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.tensor import scalar_type_enum
-from torch.utils._sympy.value_ranges import bound_sympy
 
+from executorch_aoti._export import sizes
 from executorch_aoti._export.aten_graph import AtenModel
 from executorch_aoti._export.inductor import Compiled
 from executorch_aoti._export.settings import Settings
-from executorch_aoti._export.shape_conditions import Condition, conditions_for
+from executorch_aoti._export.shape_conditions import Condition
 
 _TAG = b"BKAOTI0003"
 _ALIGNMENT = 64  # So that the host flavour can use weights where they are mapped.
-_UNBOUNDED = 2**63 - 1
 
 _Item = TypeVar("_Item")
 
@@ -27,10 +26,9 @@ def package(
     compiled: Compiled,
     model: AtenModel,
     ranges: Mapping[Any, Any],
-    state: Mapping[str, str],
+    conditions: Sequence[Condition],
     settings: Settings,
 ) -> PreprocessResult:
-    """`state` gives the owner of each buffer that changes."""
     store = NamedDataStore()
     library_key = f"{hashlib.sha256(compiled.library).hexdigest()}_so_blob"
     store.add_named_data(library_key, compiled.library)
@@ -45,9 +43,9 @@ def package(
         data = storage.numpy().tobytes()
         # Equal constants are stored once. Equal caches are not the same cache.
         key = f"{tensor.device.type}:{hashlib.sha256(data).hexdigest()}"
-        key += f":{state[name]}" if name in state else ""
+        key += f":{name}" if name in model.state else ""
         store.add_named_data(key, data, _ALIGNMENT, external_tag=settings.data_name)
-        return b"".join((_string(name), _string(key), _view(tensor), bytes([name in state])))
+        return b"".join((_string(name), _string(key), _view(tensor), bytes([name in model.state])))
 
     symbols: dict[str, int] = {}
     rules = [
@@ -61,7 +59,7 @@ def package(
         struct.pack("<I", compiled.ptx),
         _list(tensors, weight),
         _list(rules, bytes),
-        _list(conditions_for(model.inputs), _condition),
+        _list(conditions, _condition),
     )
     return PreprocessResult(
         processed_bytes=b"".join(parts),
@@ -101,12 +99,8 @@ def _shape_rule(example: torch.Tensor, ranges: Mapping[Any, Any], symbols: dict[
     def dimension(size: int | torch.SymInt) -> bytes:
         if isinstance(size, int):
             return struct.pack("<qqi", size, size, -1)
-        node: Any = size.node
-        expression = node.expr
-        bounds = bound_sympy(expression, {**node.shape_env.var_to_range, **ranges})
-        # torch traces a dynamic size as if it were at least 2, and accepts 1 when it runs.
-        lowest = int(bounds.lower) if bounds.lower > 2 else min(int(bounds.lower), 1)
-        highest = int(bounds.upper) if bounds.upper < _UNBOUNDED else _UNBOUNDED
+        expression = size.node.expr
+        lowest, highest = sizes.declared_range(expression, [example], ranges)
         symbol = symbols.setdefault(str(expression), len(symbols))
         return struct.pack("<qqi", lowest, highest, symbol)
 

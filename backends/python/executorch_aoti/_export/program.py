@@ -1,6 +1,6 @@
 """`export`: trace the methods, lower them, and write the two files."""
 
-import builtins
+import contextlib
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from executorch.exir import EdgeCompileConfig, ExecutorchProgramManager, to_edge_transform_and_lower
 from torch.export import ExportedProgram
-from torch.export.passes import move_to_device_pass
 
 from executorch_aoti._errors import Error, InputError
-from executorch_aoti._export import surprises
-from executorch_aoti._export.partitioner import AotiPartitioner
+from executorch_aoti._export import failures, lowering, surprises, tracing
+from executorch_aoti._export.emission import ProgramWriter, Signature
 from executorch_aoti._export.settings import Settings
 
 Folder = str | os.PathLike[str]
@@ -54,28 +52,32 @@ def export(
     settings = Settings.checked(str(device), architectures, autotune, platform=platform)
     destination = _writable(Path(folder))
 
-    programs = {name: _trace(*method, shapes.get(name)) for name, method in methods.items()}
-    for name, program in programs.items():
-        surprises.warn_if_training(name, program)
-    owners = _buffer_owners(programs)
-    lowered = to_edge_transform_and_lower(
-        {name: move_to_device_pass(program, "cpu") for name, program in programs.items()},
-        partitioner={
-            name: [AotiPartitioner(settings.for_buffers(owners[name]))] for name in programs
-        },
-        constant_methods=dict(constant_methods) if constant_methods else None,
-        # AOTInductor takes all of ATen, and picks layouts itself.
-        compile_config=EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True),
-    )
-    for name in programs:
-        surprises.warn_if_inputs_change(name, lowered.exported_program(name))
-    return _save(lowered.to_executorch(), destination)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(lowering.ONE_AT_A_TIME)
+        stack.enter_context(failures.explained(module for module, _ in methods.values()))
+        stack.enter_context(torch.inference_mode(False))
+        if settings.gpu is not None:
+            stack.enter_context(torch.cuda.device(settings.gpu))
+        traces = tracing.trace(methods, shapes)
+        state = set().union(*(trace.written() for trace in traces.values()))
+        writer = ProgramWriter(settings)
+        for name, trace in sorted(traces.items()):
+            surprises.warn_if_training(name, trace.is_training)
+            surprises.warn_if_inputs_change(name, trace.changed_inputs())
+            signature = Signature.of(trace.program)
+            payload = lowering.lower(trace.program, settings, state, trace.conditions)
+            writer.add_method(name, signature, payload)
+        for name, value in (constant_methods or {}).items():
+            writer.add_constant_method(name, value)
+        return _save(writer, destination)
 
 
 def _check_methods(methods: Mapping[str, Any], shapes: Any) -> None:
     if not methods:
         raise InputError("there is no method to export")
     for name, method in methods.items():
+        if not isinstance(name, str):
+            raise InputError(f"a method's name must be a string, not {name!r}")
         if not (isinstance(method, tuple | list) and len(method) == 2):
             raise InputError(f"method {name!r} must be a pair: (module, inputs)")
         if isinstance(method[0], ExportedProgram):
@@ -98,43 +100,10 @@ def _writable(folder: Path) -> Path:
     return folder
 
 
-def _trace(module: torch.nn.Module, examples: Sequence[Any], shapes: Any) -> ExportedProgram:
-    program = torch.export.export(module, _dense(examples), dynamic_shapes=shapes, strict=False)
-    # Lowering renames an argument such as `input`, and then loses track of changes made to it.
-    signature: Any = program.module_call_graph[0].signature
-    signature.forward_arg_names = [
-        f"{name}_" if hasattr(builtins, name) else name for name in signature.forward_arg_names
-    ]
-    return program
-
-
-def _dense(examples: Sequence[Any]) -> tuple[Any, ...]:
-    """Copies, so that one tensor given twice is not traced as one input."""
-    return tuple(
-        each.detach().clone(memory_format=torch.contiguous_format)
-        if isinstance(each, torch.Tensor)
-        else each
-        for each in examples
-    )
-
-
-def _buffer_owners(programs: Mapping[str, ExportedProgram]) -> dict[str, dict[str, str]]:
-    """Name each buffer after its first user, so that methods share state as the modules do."""
-    first_names: dict[tuple[int, torch.Size], str] = {}
-    owners: dict[str, dict[str, str]] = {}
-    for method, program in programs.items():
-        owners[method] = {
-            name: first_names.setdefault((buffer.data_ptr(), buffer.shape), f"{method}/{name}")
-            for name, buffer in program.named_buffers()
-        }
-    return owners
-
-
-def _save(program: ExecutorchProgramManager, folder: Path) -> Path:
+def _save(writer: ProgramWriter, folder: Path) -> Path:
     """Replace files whole: a running module may have the old ones mapped."""
     with tempfile.TemporaryDirectory(dir=folder, prefix=".export-") as staging:
-        program.write_tensor_data_to_file(staging)
-        program.save(str(Path(staging, "model.pte")))
+        writer.write(Path(staging))
         for path in sorted(Path(staging).iterdir()):
             path.replace(folder / path.name)
     return folder / "model.pte"

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 from executorch.exir.backend.compile_spec_schema import CompileSpec
@@ -21,8 +21,10 @@ class Settings:
     autotune: bool = False
     data_name: str = "model"
     platform: str = "linux"
-    # Buffers that have the same owner, in any methods, are one. By default a name is its own owner.
-    buffer_owners: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    gpu: int | None = None
+    # From a partitioner: its method's buffers, and those that ExecuTorch will have to write.
+    used: Sequence[str] = ()
+    left_outside: Sequence[str] = ()
 
     @classmethod
     def checked(
@@ -34,9 +36,10 @@ class Settings:
         platform: str = "linux",
     ) -> "Settings":
         """Refuse at once what would fail after tracing and compiling."""
-        kind = device.partition(":")[0]
-        if kind not in ("cpu", "cuda"):
-            raise InputError(f'device must be "cuda" or "cpu", not {device!r}')
+        named = re.fullmatch(r"(cpu|cuda)(?::(\d{1,4}))?", device)
+        if not named:
+            raise InputError(f'device must be "cuda", "cuda:N" or "cpu", not {device!r}')
+        kind, gpu = named[1], int(named[2]) if named[1] == "cuda" and named[2] else None
         if kind == "cpu" and (architectures or autotune):
             raise InputError('architectures and autotune are for device="cuda"')
         if not re.fullmatch(r"\w[\w.-]{0,199}(?<!\.ptd)", data_name):
@@ -54,16 +57,21 @@ class Settings:
             )
         if kind == "cuda" and not _build.INFO["cuda"]:
             raise Error(f"this build has no CUDA backend. {_build.REBUILD}, without --cpu")
-        return cls(kind, numbers, autotune, data_name, platform)
+        if gpu is not None and gpu >= (count := torch.cuda.device_count()):
+            raise InputError(f"there is no {device}: torch sees {count} GPUs, numbered from 0")
+        return cls(kind, numbers, autotune, data_name, platform, gpu)
 
-    def for_buffers(self, owners: Mapping[str, str]) -> "Settings":
-        return dataclasses.replace(self, buffer_owners=owners)
+    @property
+    def backend_id(self) -> str:
+        return "AotiCudaBackend" if self.device == "cuda" else "AotiHostBackend"
+
+    def runtime_specs(self) -> list[CompileSpec]:
+        gpu = [] if self.gpu is None else [CompileSpec("target_device", b"cuda:%d" % self.gpu)]
+        return [CompileSpec("data_name", self.data_name.encode()), *gpu]
 
     def to_specs(self) -> list[CompileSpec]:
-        return [
-            CompileSpec("data_name", self.data_name.encode()),  # The runtime reads this one.
-            CompileSpec("export_settings", json.dumps(dataclasses.asdict(self)).encode()),
-        ]
+        encoded = json.dumps(dataclasses.asdict(self)).encode()
+        return [*self.runtime_specs(), CompileSpec("export_settings", encoded)]
 
     @classmethod
     def from_specs(cls, specs: Sequence[CompileSpec]) -> "Settings":

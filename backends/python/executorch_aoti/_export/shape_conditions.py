@@ -4,7 +4,6 @@ A compiled model checks none of it, and gives wrong answers where it does not ho
 condition becomes a formula in postfix, which common/shape_conditions.cpp evaluates on every call.
 """
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,10 +13,19 @@ from typing import Any
 import executorch
 import sympy
 import torch
+from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_leaves
 from torch.utils._sympy import functions
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from executorch_aoti._errors import Error
+from executorch_aoti._export.aten_graph import graphs
+from executorch_aoti._export.rewrites.nodes import named_arguments
+
+aten = torch.ops.aten
 
 Step = tuple[str, float]
 
@@ -35,6 +43,7 @@ _OPERATIONS = {
     "PythonMod": "%",
     "Pow": "^",
     "PowByNatural": "^",
+    "FloatPow": "^",
     "Max": "|",
     "Or": "|",
     "Min": "&",
@@ -46,7 +55,33 @@ _OPERATIONS = {
     "StrictGreaterThan": ">",
     "LessThan": ">!",
 }
-_FUNCTIONS = {"ToFloat": "", "Identity": "", "FloorToInt": "_", "TruncToInt": "_", "Not": "!"}
+_FUNCTIONS = {"ToFloat": "", "Identity": "", "FloorToInt": "_", "floor": "_", "Not": "!"}
+
+# Other functions of `a` and `b`, in the runtime's operations.
+_CEILING = "a -1 * _ -1 *"
+_TRUNCATED = f"a _ 0 | {_CEILING} 0 & +"
+_ROUNDED = "a 0.5 + _ a 0.5 + 2 % 1 = -1 * +"  # Halves go to the even neighbour.
+# Bit by bit, up to one that is far above any size and stands for the sign.
+_SHARED_BITS = (
+    " ".join(
+        f"a {2**bit} / _ 2 % b {2**bit} / _ 2 % * {2**bit if bit < 48 else -(2**bit)} *"
+        for bit in range(49)
+    )
+    + " +" * 48
+)
+_SPELLINGS = {
+    "Abs": "a a -1 * |",
+    "CeilToInt": _CEILING,
+    "ceiling": _CEILING,
+    "TruncToInt": _TRUNCATED,
+    "TruncToFloat": _TRUNCATED,
+    "RoundToInt": _ROUNDED,
+    "OpaqueUnaryFn_sqrt": "a 0.5 ^",
+    "BitwiseFn_bitwise_and": _SHARED_BITS,
+    "BitwiseFn_bitwise_or": f"a b + {_SHARED_BITS} -1 * +",
+    "BitwiseFn_bitwise_xor": f"a b + {_SHARED_BITS} -2 * +",
+}
+_SQUEEZES = (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +90,28 @@ class Condition:
     steps: list[Step]
 
 
-def conditions_for(inputs: Sequence[torch.Tensor]) -> list[Condition]:
+def sizes_that_must_not_be_one(module: GraphModule) -> list[sympy.Basic]:
+    """At a size of 1 these operators do something else, and torch notes that as a mere shortcut."""
+    sizes: list[Any] = []
+    for node in (node for graph in graphs(module) for node in graph.graph.nodes):
+        if node.target in _SQUEEZES:
+            shape = node.all_input_nodes[0].meta["val"].shape
+            chosen = tree_leaves(named_arguments(node).get("dim", list(range(len(shape)))))
+            sizes += [shape[dimension] for dimension in chosen if shape]
+        elif "upsample" in str(node.target) and named_arguments(node).get("align_corners"):
+            sizes += node.meta["val"].shape[2:]
+    dynamic = [size for size in sizes if not isinstance(size, int)]
+    if any(map(free_unbacked_symbols, dynamic)):
+        raise Error(
+            "the model squeezes or resizes a dimension whose size depends on a tensor's values, so "
+            "it would do something else at a size of 1. Name the dimension, as in squeeze(1)"
+        )
+    return [sympy.Ne(size.node.expr, 1) for size in dynamic]
+
+
+def conditions_for(
+    inputs: Sequence[torch.Tensor], required: Sequence[sympy.Basic] = (), is_partition: bool = False
+) -> list[Condition]:
     """Call it after compiling, which adds assumptions of its own."""
     names = [f"input{i}.shape[{d}]" for i, x in enumerate(inputs) for d in range(x.dim())]
     places = [sympy.Symbol(name, integer=True) for name in names]
@@ -72,15 +128,26 @@ def conditions_for(inputs: Sequence[torch.Tensor]) -> list[Condition]:
     guards = [(shapes.replace(guard.expr), guard.sloc.framework_loc) for guard in shapes.guards]
     wanted += [guard for guard, _ in guards if _matters(guard)]
     branches = [guard for guard, frame in guards if guard.free_symbols and _is_branch(frame)]
+    exact = [*branches, *required]
 
     conditions = []
-    for guard in dict.fromkeys(wanted + branches):
-        relation = guard.xreplace(known)
-        formula = relation if guard in branches else _sparing_ones(relation)
-        # One that is about another partition's sizes, or has a rare function, stays unchecked.
-        with contextlib.suppress(KeyError, ValueError):
-            steps = list(_postfix(formula, places))
-            conditions.append(Condition(PythonPrinter().doprint(relation), steps))
+    for guard in dict.fromkeys(wanted + exact):
+        # A symbol that has been found equal to another, or to a number, is gone from the sizes.
+        solved = {symbol: shapes.replace(symbol).xreplace(known) for symbol in guard.free_symbols}
+        relation = guard.xreplace(solved)
+        text = PythonPrinter().doprint(relation)
+        seen = relation.free_symbols & set(places)
+        # Only the partitions that have its sizes can check it, or need to.
+        if is_partition and seen != relation.free_symbols and not (seen and guard in branches):
+            continue
+        formula = relation if guard in exact else _sparing_ones(relation)
+        try:
+            conditions.append(Condition(text, list(_postfix(formula, places))))
+        except (KeyError, ValueError) as error:
+            raise Error(
+                f"the model is right only for sizes where {text}, which a program cannot check. "
+                "Ask that with plain arithmetic, or export each size as a method of its own"
+            ) from error
     return conditions
 
 
@@ -100,8 +167,9 @@ def _is_branch(frame: object) -> bool:
     if not isinstance(frame, FrameSummary) or frame.filename.startswith("<eval_with_key>"):
         return False
     file = Path(frame.filename)
-    in_strict_export = file.is_relative_to(_TORCH / "_dynamo/variables")
-    return in_strict_export or not any(map(file.is_relative_to, _COMPILERS))
+    # Strict export asks on the model's behalf, and torch's layers are the model's own Python.
+    asks_for_it = any(file.is_relative_to(_TORCH / each) for each in ("_dynamo/variables", "nn"))
+    return asks_for_it or not any(map(file.is_relative_to, _COMPILERS))
 
 
 def _matters(guard: Any) -> bool:
@@ -127,12 +195,17 @@ def _sparing_ones(relation: Any) -> Any:
 
 def _postfix(formula: Any, places: list[sympy.Symbol]) -> Iterator[Step]:
     kind = type(formula).__name__
-    if formula.is_Number:
-        yield "#", float(formula)
+    if formula.is_Number or formula in (sympy.true, sympy.false):
+        yield "#", float(formula) if formula.is_Number else float(bool(formula))
     elif formula.is_Symbol:
         yield "s", places.index(formula)
-    elif kind == "CeilToInt":
-        yield from _postfix(-functions.FloorToInt(-formula.args[0]), places)
+    elif kind in _SPELLINGS:
+        operands = [list(_postfix(argument, places)) for argument in formula.args]
+        for word in _SPELLINGS[kind].split():
+            if word in ("a", "b"):
+                yield from operands[word == "b"]
+            else:
+                yield ("#", float(word)) if word[-1].isdigit() else (word, 0)
     else:
         operations = _FUNCTIONS[kind] if len(formula.args) == 1 else _OPERATIONS[kind]
         for index, argument in enumerate(formula.args):

@@ -1,6 +1,7 @@
 """Warnings about models that export without fault, and then do not behave as their user expects."""
 
 import warnings
+from collections.abc import Sequence
 
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -10,8 +11,12 @@ from executorch_aoti._export.rewrites.nodes import named_arguments
 _CALLER_OF_EXPORT = 3
 
 
-def warn_if_training(method: str, traced: ExportedProgram) -> None:
-    if any(_is_training(node) for node in traced.graph.nodes if hasattr(node.target, "_schema")):
+def is_training(traced: ExportedProgram) -> bool:
+    return any(_is_training(node) for node in traced.graph.nodes if hasattr(node.target, "_schema"))
+
+
+def warn_if_training(method: str, training: bool) -> None:
+    if training:
         warnings.warn(
             f"{method!r} is in training mode, so its dropout or batch norm will be too. "
             "Call model.eval() before export",
@@ -19,8 +24,8 @@ def warn_if_training(method: str, traced: ExportedProgram) -> None:
         )
 
 
-def warn_if_inputs_change(method: str, lowered: ExportedProgram) -> None:
-    if changed := ", ".join(lowered.graph_signature.user_inputs_to_mutate.values()):
+def warn_if_inputs_change(method: str, names: Sequence[str]) -> None:
+    if changed := ", ".join(names):
         warnings.warn(
             f"{method!r} changes an input in place ({changed}). The program leaves the caller's "
             "tensor alone, and returns the new value before the model's own outputs. To avoid "

@@ -9,7 +9,9 @@ from torch.fx import GraphModule
 from executorch_aoti._export.aten_graph import graphs
 from executorch_aoti._export.rewrites import (
     attention,
+    complex_numbers,
     convolution,
+    detection,
     layouts,
     lookups,
     pooling,
@@ -20,12 +22,14 @@ from executorch_aoti._export.rewrites import (
 
 def rewrite(module: GraphModule, device: str) -> None:
     for each in graphs(module):
+        complex_numbers.rewrite(each.graph)
         targets = {node: node.target for node in each.graph.nodes}
         for node in targets:
             convolution.rewrite(node)
             products.rewrite(node)
             pooling.rewrite(node)
             lookups.rewrite(node)
+            detection.rewrite(node)
             if device == "cuda":
                 attention.rewrite(node)
         siblings.merge(each.graph)

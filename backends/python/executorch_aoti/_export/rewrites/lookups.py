@@ -1,11 +1,15 @@
 """Lookups and sampling that Inductor leaves to libtorch, written with operators that it takes."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
 
 from executorch_aoti._export.rewrites.nodes import (
+    constant_value,
     named_arguments,
     redirect,
     redirect_first_result,
@@ -15,6 +19,8 @@ from executorch_aoti._export.rewrites.nodes import (
 aten = torch.ops.aten
 
 _BAG_REDUCTIONS = ("sum", "mean", "amax")  # By torch's number for the mode.
+_AT_ONE_INDEX = (aten.select.int, aten.select_scatter.default)
+_ITEMS = (aten.item.default, aten._local_scalar_dense.default)
 
 
 def rewrite(node: Node) -> None:
@@ -28,6 +34,39 @@ def rewrite(node: Node) -> None:
     elif node.target is aten.masked_scatter.default:
         x, mask, source = named_arguments(node).values()
         redirect(node, masked_scatter, x=x, mask=mask, source=source)
+    elif node.target in _AT_ONE_INDEX and _follows_values(node.args[-1]):
+        # Inductor would not check it. As a tensor it is checked, and can stay on the GPU.
+        *arguments, index = node.args
+        is_read = isinstance(index, Node) and index.target in _ITEMS
+        node.args = (*arguments, index.args[0] if is_read else index)  # type: ignore[union-attr]
+        node.target = select if node.target is aten.select.int else select_scatter
+        if is_read and not index.users:  # type: ignore[union-attr]
+            node.graph.erase_node(index)  # type: ignore[arg-type]
+    elif node.target in _ITEMS and (known := constant_value(node)) is not None:
+        redirect(node, _itself, value=known)  # Inductor cannot read a constant that it has inlined.
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+def _follows_values(index: Any) -> bool:
+    return isinstance(index, Node) and bool(free_unbacked_symbols(index.meta["val"]))
+
+
+def _along(x: Tensor, dimension: int, index: Any) -> list[Tensor | None]:
+    place = index if isinstance(index, Tensor) else x.new_full((), index, dtype=torch.long)
+    return [*[None] * (dimension % x.dim()), place.long().reshape(1)]
+
+
+def select(x: Tensor, dimension: int, index: Any) -> Tensor:
+    picked: Tensor = aten.index.Tensor(x, _along(x, dimension, index))
+    return picked.squeeze(dimension)
+
+
+def select_scatter(x: Tensor, source: Tensor, dimension: int, index: Any) -> Tensor:
+    result: Tensor = aten.index_put(x, _along(x, dimension, index), source.unsqueeze(dimension))
+    return result
 
 
 def embedding_bag(

@@ -1,0 +1,26 @@
+"""Operators that Inductor leaves to libtorch, written with ones that it compiles.
+
+Inductor traces these after functionalising, so none may change a tensor in place.
+"""
+
+from executorch_aoti._export.decompositions import (
+    assertions,
+    distances,
+    order,
+    products,
+    random,
+    resampling,
+    selection,
+)
+from executorch_aoti._export.decompositions.table import TABLE
+
+__all__ = [
+    "TABLE",
+    "assertions",
+    "distances",
+    "order",
+    "products",
+    "random",
+    "resampling",
+    "selection",
+]

@@ -1,0 +1,68 @@
+"""Whatever stops an export, as our own error with a fix. torch's error is kept as its cause."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+
+from torch import nn
+
+from executorch_aoti._errors import Error
+
+_LONGEST_QUOTE = 700
+_ELSE = "torch's own error, above, shows where. Write that step another way, or outside the model"
+
+# torch gives most of these one type, so its words must tell them apart.
+_FIXES = {
+    r"Cache\b.* in output": (
+        "A cache object cannot leave a program. Set use_cache=False in the model's config, or keep "
+        "the cache in buffers"
+    ),
+    r"in output, which is not a known type": "Return tensors, in tuples, lists or dicts",
+    r"(?i)constant .* is mutated|mutat.*(parameter|requires.grad)|leaf Variable": (
+        "Only buffers may change. Register that tensor with register_buffer"
+    ),
+    r"Constraints violated": "Narrow dynamic_shapes as torch suggests, or use Dim.AUTO",
+    r"data-dependent|DataDependent": (
+        "Python cannot branch or loop on a tensor's values here. Use torch.where or torch.cond"
+    ),
+}
+_RECURRENT = (
+    "A recurrent layer is unrolled, so its length cannot be dynamic. Pad to one length, export a "
+    "method for each, or export one step and keep the hidden state in a buffer"
+)
+_EXPERTS = (
+    "This way of routing tokens to experts loops over a tensor's values. With transformers, call "
+    'model.set_experts_implementation("batched_mm"); else run every expert, and mask the results'
+)
+
+
+@contextlib.contextmanager
+def explained(models: Iterable[nn.Module] = ()) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        chain = list(_chain(error))
+        if ours := next((each for each in chain if isinstance(each, Error)), None):
+            raise type(ours)(str(ours)) from error
+        text = f"{type(error).__name__}: {' '.join(str(error).split())}"
+        layers = [layer for model in models for layer in model.modules()]
+        quote = text[:_LONGEST_QUOTE].rstrip(". ")
+        raise Error(f"the model could not be exported. {_fix(text, layers)}. {quote}") from error
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _fix(text: str, layers: list[nn.Module]) -> str:
+    is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in layers)
+    if is_recurrent and "Constraints violated" in text and "specialized" in text:
+        return _RECURRENT
+    has_experts = any(re.search("(?i)expert|moe", type(layer).__name__) for layer in layers)
+    if has_experts and re.search("data-dependent|DataDependent|grouped_mm", text):
+        return _EXPERTS
+    return next((fix for words, fix in _FIXES.items() if re.search(words, text)), _ELSE)

@@ -1,0 +1,23 @@
+"""torchvision's operators, known by name since it need not be installed."""
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from executorch_aoti._export.operators import align_regions, checked, surviving_boxes
+
+
+def rewrite(node: Node) -> None:
+    substitutes = {"torchvision.nms.default": nms, "torchvision.roi_align.default": roi_align}
+    node.target = substitutes.get(str(node.target), node.target)
+
+
+def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
+    order = scores.sort(stable=True, descending=True).indices
+    return order[surviving_boxes(boxes[order], threshold).nonzero()[:, 0]]
+
+
+def roi_align(images: Tensor, regions: Tensor, *grid: object) -> Tensor:
+    numbers = checked(regions[:, :1].long(), 0, images.shape[0] - 1, "an image for roi_align")
+    cells: Tensor = align_regions(images, torch.cat([numbers, regions[:, 1:]], 1), *grid)
+    return cells

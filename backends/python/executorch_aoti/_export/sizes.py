@@ -1,0 +1,77 @@
+"""What is known of torch's symbolic sizes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor
+from torch.utils._sympy.value_ranges import bound_sympy
+
+UNBOUNDED = 2**63 - 1
+
+
+def _dynamic(values: Iterable[Any]) -> list[Any]:
+    shapes = (each.shape for each in values if isinstance(each, Tensor))
+    return [size.node for shape in shapes for size in shape if not isinstance(size, int)]
+
+
+def examples_of(inputs: Iterable[Any]) -> dict[sympy.Symbol, int]:
+    """Each symbol in the inputs' shapes, with its value at tracing."""
+    return {
+        symbol: int(known[symbol])
+        for node in _dynamic(inputs)
+        for known in [node.shape_env.backed_var_to_val]
+        for symbol in sorted(node.expr.free_symbols, key=str)
+        if symbol in known
+    }
+
+
+def evaluate(size: Any, values: Mapping[sympy.Symbol, int]) -> int | None:
+    """None for a size that follows from a tensor's values."""
+    value = sympy.sympify(size if isinstance(size, int) else size.node.expr).xreplace(values)
+    return int(value) if isinstance(value, int) or value.is_number else None
+
+
+def shape_at(tensor: Tensor, values: Mapping[sympy.Symbol, int]) -> list[int]:
+    return [evaluate(size, values) or 0 for size in tensor.shape]
+
+
+def declared_range(
+    size: sympy.Expr, inputs: Sequence[Any], ranges: Mapping[Any, Any]
+) -> tuple[int, int]:
+    """The lowest and the highest value that a program takes for a size of one of its inputs."""
+    if size.is_number:
+        return int(size), int(size)
+    bounds = bound_sympy(size, {**_dynamic(inputs)[0].shape_env.var_to_range, **ranges})
+    # torch traces a dynamic size as if it were at least 2, and accepts 1 when it runs.
+    lowest = int(bounds.lower) if bounds.lower > 2 else min(int(bounds.lower), 1)
+    return lowest, int(bounds.upper) if bounds.upper < UNBOUNDED else UNBOUNDED
+
+
+def planned_shape(tensor: Tensor, inputs: Sequence[Any], ranges: Mapping[Any, Any]) -> list[int]:
+    """The largest that ExecuTorch gets memory for. Without a maximum, that is the example's."""
+    examples = examples_of(inputs)
+    largest_input = max(
+        (
+            torch.Size(shape_at(each, examples)).numel()
+            for each in inputs
+            if isinstance(each, Tensor)
+        ),
+        default=1,
+    )
+
+    def largest(size: Any) -> int:
+        if isinstance(size, int):
+            return size
+        known = {**size.node.shape_env.var_to_range, **ranges}
+        capped = {
+            symbol: type(bounds)(0, examples.get(symbol, largest_input))
+            if bounds.upper >= UNBOUNDED - 1
+            else bounds
+            for symbol in size.node.expr.free_symbols
+            for bounds in [known[symbol]]
+        }
+        return int(min(bound_sympy(size.node.expr, capped).upper, 2**31 - 1))
+
+    return [largest(size) for size in tensor.shape]

@@ -1,0 +1,106 @@
+"""From modules and their examples to functional graphs, with all that the graphs assume."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.utils._pytree import tree_map_only
+
+from executorch_aoti._export.rewrites.complex_numbers import is_complex
+from executorch_aoti._export.state import State, WithState, changed_parameters
+from executorch_aoti._export.surprises import is_training
+from executorch_aoti._export.trials import Trials
+
+aten = torch.ops.aten
+
+# They write to buffers without saying so in their schemas, so only their parts show it.
+SECRET_WRITERS = (aten.instance_norm.default,)
+_WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    program: ExportedProgram
+    conditions: Sequence[sympy.Basic]  # On dynamic sizes, besides those that torch has noted.
+    is_training: bool
+
+    def written(self) -> set[str]:
+        return _written(self.program)
+
+    def changed_inputs(self) -> list[str]:
+        specs = self.program.graph_signature.output_specs
+        return [str(spec.target) for spec in specs if spec.kind is OutputKind.USER_INPUT_MUTATION]
+
+
+def trace(
+    methods: Mapping[str, tuple[torch.nn.Module, Sequence[Any]]], shapes: Mapping[str, Any]
+) -> dict[str, Trace]:
+    """A buffer has the same name in every method that holds it."""
+    state = State(model for model, _ in methods.values())
+    traces, constants = {}, []
+    for name, (model, given) in methods.items():
+        wrapped, examples = WithState(model, state), _dense(given)
+        with wrapped.hiding_originals():
+            program = torch.export.export(
+                wrapped, examples, dynamic_shapes=shapes.get(name), strict=False
+            )
+        constants += program.constants.values()
+        functional = _functional(program)
+        if others := _written(functional) - {piece.name for piece in state.pieces}:
+            raise changed_parameters(each.removeprefix("model.") for each in others)
+        trials = Trials(wrapped, program, examples)
+        trials.refuse_hidden_state()
+        traces[name] = Trace(functional, trials.small_sizes_to_refuse(), is_training(program))
+    written = set().union(*(each.written() for each in traces.values()))
+    state.refuse_what_is_not_followed(written, constants)
+    return traces
+
+
+def _written(program: ExportedProgram) -> set[str]:
+    specs = program.graph_signature.output_specs
+    return {str(spec.target) for spec in specs if spec.kind in _WRITES}
+
+
+def _dense(examples: Sequence[Any]) -> tuple[Any, ...]:
+    """Copies, so that no layout is compiled in, and one tensor given twice is two inputs."""
+
+    def dense_copy(tensor: Tensor) -> Tensor:
+        return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+    dense: tuple[Any, ...] = tree_map_only(Tensor, dense_copy, tuple(examples))
+    return dense
+
+
+def _functional(program: ExportedProgram) -> ExportedProgram:
+    with warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=False):
+        warnings.simplefilter("ignore", FutureWarning)  # torch warns of its own copying.
+        return program.run_decompositions(_decompositions(program))
+
+
+def _is_spectral(operator: Any, values: Any) -> bool:
+    """A transform may take and give real tensors, with complex ones in between."""
+    return str(operator).startswith(("aten.fft_", "aten.stft")) or is_complex(values)
+
+
+def _decompositions(program: ExportedProgram) -> dict[Any, Any]:
+    """Operators stay whole for the rewrites, but complex ones become the few that have rules."""
+    defaults = torch.export.default_decompositions()
+    table = {each: defaults[each] for each in SECRET_WRITERS}
+    if not any(_is_spectral(node.target, node.meta.get("val")) for node in program.graph.nodes):
+        return table
+
+    def if_complex(operator: Any, decompose: Any) -> Any:
+        def choose(*arguments: Any, **named: Any) -> Any:
+            if _is_spectral(operator, (arguments, named)):
+                return decompose(*arguments, **named)
+            return NotImplemented
+
+        return choose
+
+    return {each: if_complex(each, defaults[each]) for each in defaults.keys()} | table  # noqa: SIM118

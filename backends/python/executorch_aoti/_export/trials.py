@@ -1,0 +1,229 @@
+"""Runs of the model itself, for what a trace cannot show.
+
+torch traces a dynamic size as if it were at least 2, and a call as if it were the first.
+"""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import GraphModule, Interpreter, Node
+from torch.utils import _pytree as pytree
+
+from executorch_aoti._errors import Error
+from executorch_aoti._export import attributes, sizes
+from executorch_aoti._export.state import WithState
+
+Sizes = Mapping[sympy.Symbol, int]
+
+
+class _Differs(Exception):
+    pass
+
+
+class _Replay(Interpreter):
+    """Runs a graph, and stops where a size is not the one that was traced, and will be compiled."""
+
+    def __init__(self, module: GraphModule, values: Sizes) -> None:
+        super().__init__(module)
+        self.values, self.extra_traceback = values, False
+
+    def run_node(self, node: Node) -> Any:
+        result = super().run_node(node)
+        traced = pytree.tree_leaves(node.meta.get("val"))
+        for expected, actual in zip(traced, pytree.tree_leaves(result), strict=False):
+            if isinstance(expected, Tensor) and isinstance(actual, Tensor):
+                self._compare(expected.shape, actual.shape)
+            elif isinstance(expected, torch.SymInt | int) and isinstance(actual, int):
+                self._compare([expected], [actual])
+        return result
+
+    def _compare(self, expected: Sequence[Any], actual: Sequence[Any]) -> None:
+        known = [sizes.evaluate(size, self.values) for size in expected]
+        pairs = zip(known, actual, strict=False)
+        if len(known) != len(actual) or any(a is not None and a != b for a, b in pairs):
+            raise _Differs
+
+
+def small_sizes_to_refuse(
+    inputs: Sequence[Any], ranges: Mapping[Any, Any], works: Callable[[Sizes], bool]
+) -> list[sympy.Basic]:
+    """Conditions that rule out each size of 0 or 1, alone or with others, that does not work."""
+    examples = sizes.examples_of(inputs)
+    lowest = {symbol: sizes.declared_range(symbol, inputs, ranges)[0] for symbol in examples}
+    ones = [symbol for symbol in examples if lowest[symbol] <= 1]
+    trials = [{symbol: 0} for symbol in examples if lowest[symbol] == 0]
+    for count in sorted({1, 2, len(ones)} - {0}):
+        trials += [dict.fromkeys(each, 1) for each in itertools.combinations(ones, count)]
+    failed: list[dict[sympy.Symbol, int]] = []
+    for trial in trials:
+        is_refused = any(each.items() <= trial.items() for each in failed)
+        if not is_refused and not works(examples | trial):
+            failed.append(trial)
+    return [
+        sympy.Or(*(sympy.Ne(symbol, value, evaluate=False) for symbol, value in trial.items()))
+        for trial in failed
+    ]
+
+
+def keeps_its_shapes(module: GraphModule, values: Sizes) -> bool:
+    """All that can be tried without the model: the graph, on tensors that hold no data."""
+    with torch._subclasses.FakeTensorMode(
+        allow_non_fake_inputs=True, shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()
+    ):
+        inputs = [
+            torch.empty(sizes.shape_at(each, values), dtype=each.dtype, device=each.device)
+            if isinstance(each, Tensor)
+            else each
+            for each in (node.meta["val"] for node in module.graph.find_nodes(op="placeholder"))
+        ]
+        try:
+            _Replay(module, values).run(*inputs, enable_io_processing=False)
+        except Exception:  # Whatever stops it, the size is refused.
+            return False
+    return True
+
+
+class Trials:
+    def __init__(self, model: WithState, program: ExportedProgram, examples: Sequence[Any]) -> None:
+        self._model, self._program = model, program
+        self._examples, self._structure = pytree.tree_flatten(tuple(examples))
+        placeholders = program.graph.find_nodes(op="placeholder")
+        self._traced = [
+            node.meta["val"]
+            for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True)
+            if spec.kind is InputKind.USER_INPUT
+        ]
+
+    def small_sizes_to_refuse(self) -> list[sympy.Basic]:
+        with _quietly():
+            ranges = self._program.range_constraints
+            return small_sizes_to_refuse(self._traced, ranges, self._matches_eager)
+
+    def refuse_hidden_state(self) -> None:
+        """An attribute that a call changes may be a mere note or cache. Then it changes nothing."""
+        if not (names := ", ".join(sorted(self._model.changed_attributes())[:5])):
+            return
+        run, state = self._model.call_leaving_attributes, self._fresh_state()
+        with _quietly():
+            inputs = list(map(_varied, self._examples))
+            with attributes.restored(self._model.model, set()):
+                self._run_eager(run, inputs, state)
+                later = self._run_eager(run, inputs, _copied(state))
+            first = self._run_eager(self._model, inputs, state)
+        if not _agree(later, first):
+            raise Error(
+                f"the model keeps state in {names}, so its second call differs from its first. "
+                "A program has only buffers: give the attribute a first value with "
+                "register_buffer, and update that tensor"
+            )
+
+    def _matches_eager(self, values: Sizes) -> bool:
+        state = self._fresh_state()
+        inputs = [
+            _varied(_cut(example, sizes.shape_at(traced, values)))
+            if isinstance(example, Tensor)
+            else example
+            for example, traced in zip(self._examples, self._traced, strict=True)
+        ]
+        # The example's indices may point past a size that has shrunk.
+        zeroed = [each * 0 if _is_integer(each) else each for each in inputs]
+        for attempt in (inputs, zeroed) if any(map(_is_integer, inputs)) else (inputs,):
+            try:
+                expected = self._run_eager(self._model, attempt, _copied(state))
+                return _agree(self._run_graph(attempt, state, values), expected)
+            except _Differs:
+                return False
+            except NotImplementedError:  # An operator that only another device has.
+                return keeps_its_shapes(self._program.graph_module, values)
+            except Exception:  # The model itself does not take this size.
+                continue
+        return False
+
+    def _fresh_state(self) -> dict[str, Tensor]:
+        return {name: _varied(each) for name, each in self._model.named_buffers(recurse=False)}
+
+    def _run_eager(
+        self, run: Callable[..., Any], inputs: list[Any], state: dict[str, Tensor]
+    ) -> list[Any]:
+        buffers = self._model._buffers
+        before = dict(buffers)
+        torch.manual_seed(0)
+        try:
+            buffers.update(state)
+            outputs = run(*pytree.tree_unflatten(_copied(inputs), self._structure))
+        finally:
+            buffers.update(before)
+        return _copied([*pytree.tree_leaves(outputs), *state.values()])
+
+    def _run_graph(self, inputs: list[Any], state: dict[str, Tensor], values: Sizes) -> list[Any]:
+        program, given = self._program, iter(_copied(inputs))
+        held = program.state_dict | program.constants | state
+        arguments = [
+            next(given) if spec.kind is InputKind.USER_INPUT else held[str(spec.target)]
+            for spec in program.graph_signature.input_specs
+        ]
+        torch.manual_seed(0)
+        outputs = _Replay(program.graph_module, values).run(*arguments, enable_io_processing=False)
+        return [*outputs, *state.values()]
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Leaves no trace on the caller's random numbers or screen."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_available() else []
+    with torch.random.fork_rng(gpus), torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _copied(values: Any) -> Any:
+    return pytree.tree_map_only(Tensor, Tensor.clone, values)
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype in (torch.int32, torch.int64)
+
+
+def _cut(example: Tensor, shape: Sequence[int]) -> Tensor:
+    for dimension, size in enumerate(shape):
+        places = torch.arange(size, device=example.device) % max(example.shape[dimension], 1)
+        example = example.index_select(dimension, places)
+    return example
+
+
+def _varied(value: Any) -> Any:
+    """A copy. Zeros or ones, as examples and first states often are, would hide a difference."""
+    if not isinstance(value, Tensor):
+        return value
+    is_real = value.is_floating_point() and value.element_size() > 1
+    is_blank = is_real and bool((value == value.flatten()[:1]).all())
+    return torch.rand_like(value) if is_blank else value.clone()
+
+
+def _agree(ones: Sequence[Any], others: Sequence[Any]) -> bool:
+    return len(ones) == len(others) and all(map(_is_close, ones, others))
+
+
+def _is_close(one: Any, other: Any) -> bool:
+    if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
+        return type(one) is type(other) and bool(one == other)
+    if (one.shape, one.dtype) != (other.shape, other.dtype):
+        return False
+    if not (one.is_floating_point() or one.is_complex()) or one.element_size() == 1:
+        return torch.equal(one, other)
+    # Another branch may reach the same result by other kernels, as attention with no mask does.
+    tolerance = 3e-2 if one.dtype in (torch.float16, torch.bfloat16) else 1e-4
+    wide = torch.promote_types(one.dtype, torch.float32)
+    one, other = one.to(wide), other.to(wide)
+    finite = other.isfinite()
+    return torch.allclose(one[~finite], other[~finite], equal_nan=True) and bool(
+        (one[finite] - other[finite]).norm() <= tolerance * other[finite].norm()
+    )

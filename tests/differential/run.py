@@ -1,0 +1,109 @@
+"""Compare exported programs with eager PyTorch, at length. Exits 1 on any wrong answer or crash."""
+
+import argparse
+import collections
+import concurrent.futures
+import functools
+import json
+import logging
+import multiprocessing
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+
+from tests.differential import programs, samples
+from tests.differential.verdicts import CRASHED, FAILURES, MATCHED, NOT_TRACED
+
+NAMES_IN_AN_EXPORT = 16
+
+
+def work(sender, function, arguments):
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    torch.set_num_threads(1)
+    torch._inductor.config.compile_threads = 1
+    sender.send(function(*arguments))
+
+
+def apart(context, function, *arguments):
+    """In a process of its own, so that a crash is a verdict. None if it crashed."""
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=work, args=(sender, function, arguments))
+    process.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    except EOFError:
+        return None
+    finally:
+        process.join()
+
+
+def judge_programs(context, options, seed):
+    found = apart(context, programs.verdicts, seed, options.together, options.device)
+    return found or {f"{seed}/all": (CRASHED, "")}
+
+
+def judge_samples(context, options, names):
+    found = apart(context, samples.verdicts, options.kind, names, options.samples, options.device)
+    if found is None and len(names) > 1:
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        return judge_samples(context, options, halves[0]) | judge_samples(
+            context, options, halves[1]
+        )
+    return {f"{names[0]}/all": (CRASHED, "")} if found is None else found
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m tests.differential.run", description=__doc__)
+    parser.add_argument("kind", choices=["programs", "operators", "layers"])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--count", type=int, default=2000, help="of programs")
+    parser.add_argument("--together", type=int, default=50, help="programs in one export")
+    parser.add_argument("--seed", type=int, default=0, help="of the first export of programs")
+    parser.add_argument("--samples", type=int, default=3, help="the most of each operator or layer")
+    parser.add_argument("--only", default="", help="a pattern for their names")
+    parser.add_argument("--every", type=int, default=1, help="take only every so many of them")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--report", type=Path, help="write each verdict there, as JSON")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
+    context = multiprocessing.get_context("forkserver" if options.device == "cpu" else "spawn")
+    preloaded = ["tests.differential.run", "executorch_aoti._export", "torch._inductor.compile_fx"]
+    if options.kind == "programs":
+        judge = judge_programs
+        batches = range(options.seed, options.seed + -(-options.count // options.together))
+    else:
+        preloaded.append("torch.testing._internal.common_methods_invocations")
+        names = [name for name in samples.database(options.kind) if re.search(options.only, name)]
+        judge, names = judge_samples, names[:: options.every]
+        batches = [
+            names[i : i + NAMES_IN_AN_EXPORT] for i in range(0, len(names), NAMES_IN_AN_EXPORT)
+        ]
+    context.set_forkserver_preload(preloaded)
+
+    found = {}
+    with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
+        jobs = [pool.submit(functools.partial(judge, context, options), each) for each in batches]
+        for job in concurrent.futures.as_completed(jobs):
+            found |= job.result()
+            for name, (verdict, detail) in job.result().items():
+                if verdict not in (MATCHED, NOT_TRACED):
+                    print(f"{verdict}: {name}: {detail}", flush=True)
+            if options.report:
+                report = {"torch": torch.__version__, "verdicts": dict(sorted(found.items()))}
+                options.report.write_text(json.dumps(report, indent=0))
+    counts = collections.Counter(verdict for verdict, _ in found.values())
+    print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    return any(counts[verdict] for verdict in FAILURES)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

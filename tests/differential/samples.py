@@ -1,0 +1,147 @@
+"""PyTorch's own float32 samples of its operators (OpInfo) and layers (ModuleInfo)."""
+
+import contextlib
+import functools
+import random
+import re
+import tempfile
+
+import executorch_aoti
+import torch
+from executorch_aoti._export import torch_internals
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from tests.differential import verdicts as v
+
+# Matrix factorisations with what is computed through them, and sparse tensors.
+LEFT_OUT = re.compile(
+    r"sparse|cholesky|^(lu|qr|svd|geqrf|ormqr|pca_lowrank|svd_lowrank|pinverse|logdet|triangular_solve)"
+    r"|^linalg\.(cond|det|slogdet|eig|householder|inv|ldl|lstsq|lu|matrix_rank|pinv|polar|qr|solve|svd|tensor)"
+    r"|^norm\.nuc|^_?jiterator"
+)
+# Only shapes and types can be compared: the values are random, or whatever memory held.
+UNPREDICTABLE = re.compile(
+    r"empty|dropout|rand|^(bernoulli|cauchy|exponential|geometric|log_normal|multinomial|normal|uniform)"
+    r"|rrelu|fractional_max_pool|FractionalMaxPool|^resize"
+)
+
+
+@functools.cache
+def database(kind):
+    if kind == "operators":
+        from torch.testing._internal.common_methods_invocations import op_db
+
+        named = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
+        return {
+            name: op
+            for name, op in named.items()
+            if torch.float32 in op.supported_dtypes("cpu") and not LEFT_OUT.search(name)
+        }
+    from torch.testing._internal.common_modules import module_db
+
+    return {info.name: info for info in module_db if not info.is_lazy}
+
+
+class Sample(nn.Module):
+    """Its tensors are inputs, and its other arguments are fixed."""
+
+    def __init__(self, name, function, arguments, named):
+        super().__init__()
+        self.name, self.function = name, function
+        leaves, self.structure = pytree.tree_flatten(
+            (tuple(arguments), named), is_leaf=lambda x: isinstance(x, torch.Size)
+        )
+        self.constants = [Ellipsis if torch.is_tensor(each) else [each] for each in leaves]
+        self.examples = lambda: [each.detach().clone() for each in leaves if torch.is_tensor(each)]
+
+    def forward(self, tensors):
+        # Copies, since some operators work in place.
+        given = (each.clone() for each in tensors)
+        leaves = [next(given) if each is Ellipsis else each[0] for each in self.constants]
+        arguments, named = pytree.tree_unflatten(leaves, self.structure)
+        return self.function(*arguments, **named)
+
+
+class Together(nn.ModuleList):
+    def forward(self, inputs):
+        return [sample(tensors) for sample, tensors in zip(self, inputs, strict=True)]
+
+
+def samples_of(kind, name, most):
+    info, chance = database(kind)[name], random.Random(name)
+    torch.manual_seed(0)
+    if kind == "operators":
+        given = list(info.sample_inputs("cpu", torch.float32))
+    else:
+        given = info.module_inputs_func(info, "cpu", torch.float32, False, False)
+    for index in sorted(chance.sample(range(len(given)), min(most, len(given)))):
+        each = given[index]
+        if kind == "operators":
+            yield Sample(f"{name}/{index}", info.op, (each.input, *each.args), each.kwargs)
+        elif each.forward_input is not None:
+            layer = info.module_cls(*each.constructor_input.args, **each.constructor_input.kwargs)
+            call = each.forward_input
+            yield Sample(f"{name}/{index}", layer.eval(), call.args, call.kwargs)
+
+
+def is_traced(sample):
+    try:
+        torch.export.export(sample, (sample.examples(),))
+    except Exception:
+        return False
+    return True
+
+
+class Compiles(BaseException):
+    pass
+
+
+def verdict_short_of_compiling(samples, device):
+    """None if the export gets as far as the C++ compiler, which is most of its time."""
+
+    def stop(*_):
+        raise Compiles
+
+    try:
+        with torch_internals.before_compiling(stop):
+            verdicts_together(samples, device)
+    except Compiles:
+        return None
+    except Exception as error:
+        return v.verdict_for(error)
+
+
+def verdicts_together(samples, device):
+    model, inputs = Together(samples), [sample.examples() for sample in samples]
+    with tempfile.TemporaryDirectory() as folder:
+        path = executorch_aoti.export(model, (inputs,), folder, device=device)
+        module, found = executorch_aoti.load(path), {}
+    for _ in range(3 if device == "cuda" else 1):  # The third replays a graph.
+        module.reset()
+        outputs = iter(module(*pytree.tree_leaves(inputs)))
+    for sample, tensors in zip(samples, inputs, strict=True):
+        with torch.no_grad():
+            expected = pytree.tree_leaves(sample(tensors))
+        has_values = not UNPREDICTABLE.search(sample.name)
+        problem = v.difference([next(outputs) for _ in expected], expected, values=has_values)
+        found[sample] = (v.WRONG, problem) if problem else (v.MATCHED, "")
+    return found
+
+
+def verdicts(kind, names, most, device):
+    groups, found = [list(samples_of(kind, name, most)) for name in names], {}
+    with contextlib.suppress(Exception):
+        found = verdicts_together([sample for group in groups for sample in group], device)
+    if not found:
+        for group in groups:
+            if not group or not verdict_short_of_compiling(group, device):
+                continue
+            for sample in group:
+                if not is_traced(sample):
+                    found[sample] = (v.NOT_TRACED, "")
+                elif verdict := verdict_short_of_compiling([sample], device):
+                    found[sample] = verdict
+        rest = [sample for group in groups for sample in group if sample not in found]
+        found |= v.judged(rest, functools.partial(verdicts_together, device=device))
+    return {sample.name: verdict for sample, verdict in found.items()}
