@@ -26,6 +26,12 @@ const char* advice_for(cudaError_t status) {
   }
 }
 
+// On Windows, CUDA 13's runtime is a part of the driver. Without one, it has no texts either.
+const char* text_of(cudaError_t status) {
+  const char* text = cudaGetErrorString(status);
+  return text ? text : "CUDA's runtime did not start";
+}
+
 std::string function_in(const char* call) { return {call, std::strcspn(call, "(")}; }
 
 }  // namespace
@@ -38,15 +44,14 @@ void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   static_cast<void>(cudaGetLastError());  // Or the next launch would report it again.
   if (status == cudaErrorMemoryAllocation) throw CudaOutOfMemory();
-  throw CudaError(function_in(call) + " failed: " + cudaGetErrorString(status) +
-                  advice_for(status));
+  throw CudaError(function_in(call) + " failed: " + text_of(status) + advice_for(status));
 }
 
 void warn(cudaError_t status, const char* call) noexcept {
   // At exit, the runtime may be gone before the objects that used it.
   if (status == cudaSuccess || status == cudaErrorCudartUnloading) return;
   static_cast<void>(cudaGetLastError());
-  std::fprintf(stderr, "executorch_aoti: %s failed: %s\n", call, cudaGetErrorString(status));
+  std::fprintf(stderr, "executorch_aoti: %s failed: %s\n", call, text_of(status));
 }
 
 DeviceGuard::DeviceGuard(int index) : index_(index) {
