@@ -22,7 +22,8 @@ ENV = r"C:\et"
 PYTHON = rf"{ENV}\Scripts\python.exe"
 SITE = rf"{ENV}\Lib\site-packages"
 RUNNER = rf"{SITE}\executorch_aoti\bin\executor_runner.exe"
-RUNTIME = "msvcp140,vcruntime140,vcruntime140_1"  # ExecuTorch's DLLs crash on Wine's own.
+# ExecuTorch and NumPy crash on Wine's own. Microsoft's ucrtbase lies beside Python.
+RUNTIME = "msvcp140,vcruntime140,vcruntime140_1,ucrtbase"
 
 
 def wine(*words, status=0, stdin="", **variables):
@@ -98,9 +99,7 @@ def test_the_runner_matches_eager(sample):
 def test_a_folder_that_no_code_page_can_spell(sample, tmp_path):
     folder = shutil.copytree(sample, tmp_path / "modèle 测试")
     assert "AotiHostBackend" in wine(RUNNER, folder / "model.pte", *running(folder))
-    # Wine's own C runtime opens no file by a UTF-8 name. Microsoft's lies beside Python.
-    said = buildkit("verify", "--program", folder, WINEDLLOVERRIDES=f"{RUNTIME},ucrtbase=n,b")
-    assert "matches eager" in said
+    assert "matches eager" in buildkit("verify", "--program", folder)
 
 
 def test_a_program_for_linux_is_refused(verified_program):
@@ -113,7 +112,7 @@ def test_a_program_for_linux_is_refused(verified_program):
 def test_the_cuda_backend_loads_and_misses_only_a_gpu(stock_programs):
     program = next(stock_programs.glob("1.6.0/*/model.pte"))
     said = wine(RUNNER, program, status=1)
-    assert "could not be loaded" not in said and "CUDA" in said
+    assert "needs an NVIDIA GPU and its driver" in said
 
 
 def test_a_bundle_runs_by_itself(sample, tmp_path):

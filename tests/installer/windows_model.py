@@ -1,6 +1,8 @@
 """A model with what could go wrong on Windows. Linux exports it, and this script runs it there."""
 
+import ctypes
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -79,6 +81,17 @@ def run(folder):
         thread.start()
         thread.join()
     assert len(passed) == 5
+
+    # Windows has 1088 slots of thread-local storage, so no load may keep one. Nor its file.
+    def in_use():
+        slot = ctypes.windll.kernel32.TlsAlloc()
+        ctypes.windll.kernel32.TlsFree(slot)
+        return slot, {*Path(tempfile.gettempdir()).glob("executorch-aoti-*")}
+
+    before = in_use()
+    for _ in range(20):
+        load_and_run()
+    assert in_use() == before
     print("done")
 
 

@@ -24,19 +24,8 @@ from executorch_aoti._errors import Error
 _SHIM_LIBRARY = "aoti_cuda_shims.dll"
 _TARGET = "x86_64-w64-mingw32"
 _FLAGS = ("-D_USE_MATH_DEFINES", "-static", "-Wl,-Bstatic", "-s")
-
-# MinGW's code cannot catch what MSVC's throws, nor clean up after it. So a failed check is thrown
-# inside the model. Weak, since each of the model's sources gets a copy.
-_PRELUDE = """\
-#ifdef __cplusplus
-#include <cstdint>
-#include <stdexcept>
-extern "C" __attribute__((weak)) void aoti_torch_check(
-    bool holds, const char*, const char*, uint32_t, const char* message) {
-  if (!holds) throw std::runtime_error(message ? message : "a check failed");
-}
-#endif
-"""
+_RUNTIME = Path(__file__).with_name("mingw_runtime.cpp")
+_WRAPS = "-Wl,--wrap=__cxa_thread_atexit,--wrap=__imp_TlsAlloc,--wrap=__imp_TlsFree"
 
 
 def find_compiler() -> str:
@@ -53,7 +42,7 @@ def find_compiler() -> str:
     )
 
 
-def _run(*command: str | Path, source: str) -> str:
+def _run(*command: str | Path, source: str = "") -> str:
     done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise Error(f"{command[0]} does not work. Install it again. It said: {done.stderr.strip()}")
@@ -89,9 +78,9 @@ def cross_compiling(device: str) -> Iterator[dict[str, Any]]:
         # These name headers for Linux.
         stack.enter_context(mock.patch.dict(os.environ, CPATH="", CPLUS_INCLUDE_PATH=""))
         _write_shim_library(compiler, folder, device)
-        (folder / "prelude.h").write_text(_PRELUDE)
+        _run(compiler, "-std=c++17", "-c", _RUNTIME, "-o", folder / "runtime.o")
         stack.enter_context(mock.patch.object(cpp_builder, "MINGW_GXX", compiler))
-        stack.enter_context(_with_flags(*_FLAGS, f"-include {folder}/prelude.h"))
+        stack.enter_context(_with_flags(*_FLAGS, _WRAPS))
         # A long has 32 bits there, and these two ask the platform how to write a literal.
         for module in (printers, cpp_wrapper_cpu):
             windows = types.SimpleNamespace(**vars(module.sys) | {"platform": "win32"})
@@ -100,7 +89,7 @@ def cross_compiling(device: str) -> Iterator[dict[str, Any]]:
         stack.enter_context(mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", list))
         yield {
             "aot_inductor.cross_target_platform": "windows",
-            "aot_inductor.aoti_shim_library": f":{_SHIM_LIBRARY}",
+            "aot_inductor.aoti_shim_library": [":runtime.o", f":{_SHIM_LIBRARY}"],
             "aot_inductor.aoti_shim_library_path": str(folder),
             "aot_inductor.use_consts_asm_build": False,  # That assembly is ELF's.
             # OpenMP's threads would outlive the DLL that holds their code.
