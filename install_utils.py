@@ -17,7 +17,7 @@ _CAN_READ_BUILDKIT = sys.version_info >= (3, 10)
 if _CAN_READ_BUILDKIT:
     sys.path.insert(0, str(Path(__file__).absolute().parent))
     try:
-        from buildkit import cmake_args, compatibility, settings
+        from buildkit.data import cmake_args, compatibility, settings
         from buildkit.probing.toolkits import probe_toolkits
     finally:
         del sys.path[0]

@@ -25,9 +25,10 @@ sys.path.insert(0, str(ROOT))
 
 import nox  # noqa: E402
 
-from buildkit import compatibility, errors  # noqa: E402
+from buildkit.base import errors  # noqa: E402
+from buildkit.data import compatibility  # noqa: E402
 from buildkit.probing.gpu import probe_driver  # noqa: E402
-from buildkit.shipping import matrix  # noqa: E402
+from buildkit.projects import matrix  # noqa: E402
 
 EXECUTORCH = [row.version for row in compatibility.EXECUTORCH]
 SYSTEM = "windows" if os.name == "nt" else "linux"

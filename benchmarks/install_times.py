@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).absolute().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from buildkit import locations  # noqa: E402
+from buildkit.base import locations  # noqa: E402
 
 FLAGS = ["--minimal", *sys.argv[1:]]
 

@@ -16,8 +16,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from buildkit import console, locations
-from buildkit.errors import BuildkitError, Refusal, StepError
+from buildkit.base import console, locations
+from buildkit.base.errors import BuildkitError, Refusal, StepError
 
 REQUIREMENTS = (
     "cattrs>=24.1",

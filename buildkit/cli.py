@@ -10,9 +10,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from buildkit import __version__, console
+from buildkit import __version__
+from buildkit.base import console
+from buildkit.base.errors import BuildkitError, StepError, UsageError
 from buildkit.commands import COMMANDS
-from buildkit.errors import BuildkitError, StepError, UsageError
 
 INTERRUPTED = 130
 

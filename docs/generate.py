@@ -14,10 +14,10 @@ from pathlib import Path
 DOCS = Path(__file__).absolute().parent
 sys.path.insert(0, str(DOCS.parent))
 
-from buildkit import compatibility as table  # noqa: E402
 from buildkit.cli import command_parser  # noqa: E402
 from buildkit.commands import COMMANDS  # noqa: E402
-from buildkit.compatibility import dotted  # noqa: E402
+from buildkit.data import compatibility as table  # noqa: E402
+from buildkit.data.compatibility import dotted  # noqa: E402
 
 GENERATED = "<!-- Written by `python docs/generate.py`. Change the code, and run that again. -->"
 
@@ -72,7 +72,7 @@ def compatibility() -> Iterator[str]:
     yield (
         f"The platforms are {', '.join(table.PLATFORMS)}. Linux needs glibc "
         f"{dotted(table.OLDEST_GLIBC)}, and Python must be 64-bit CPython with the GIL. "
-        "The planner reads these tables from `buildkit/compatibility.py`, and "
+        "The planner reads these tables from `buildkit/data/compatibility.py`, and "
         "`nox -s check_table` compares them with the indexes. A row says what is allowed, not "
         "what has run."
     )

@@ -1,4 +1,4 @@
-"""One module for each subcommand, named after it.
+"""One module for each subcommand, named after it. Those with an underscore are shared by several.
 
 A module gives `add_arguments(parser)` and `run(arguments) -> int`. Only the one that is asked for
 is imported, which keeps the quick commands quick.

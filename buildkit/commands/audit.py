@@ -1,8 +1,8 @@
 import argparse
 from pathlib import Path
 
-from buildkit import console
-from buildkit.shipping.audit import audit_wheel
+from buildkit.base import console
+from buildkit.building.audit import audit_wheel
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

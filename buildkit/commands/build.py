@@ -1,8 +1,8 @@
 import argparse
 from dataclasses import replace
 
-from buildkit.commands import arguments as flags
-from buildkit.commands.installing import carry_out
+from buildkit.commands import _flags as flags
+from buildkit.commands._pipeline import carry_out
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

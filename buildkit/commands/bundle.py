@@ -1,16 +1,17 @@
 import argparse
 from pathlib import Path
 
-from buildkit import console
+from buildkit.base import console
+from buildkit.base.errors import Refusal
+from buildkit.base.invocation import quoted
+from buildkit.binaries import libraries
 from buildkit.commands import check as check_command
-from buildkit.errors import Refusal
-from buildkit.invocation import quoted
+from buildkit.deploying import check
+from buildkit.deploying.bundle import LAUNCHER, make_bundle
+from buildkit.deploying.delegate import find_installation
+from buildkit.deploying.needs import find_needs
 from buildkit.probing.python import probe_python, target_prefix
-from buildkit.shipping import check, libraries
-from buildkit.shipping.bundle import LAUNCHER, make_bundle
-from buildkit.shipping.export import read_export
-from buildkit.shipping.installation import find_installation
-from buildkit.shipping.needs import find_needs
+from buildkit.programs.export import read_export
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

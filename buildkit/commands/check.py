@@ -3,15 +3,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from buildkit import console
-from buildkit.commands.arguments import add_env, add_json
-from buildkit.errors import Refusal
+from buildkit.base import console
+from buildkit.base.errors import Refusal
+from buildkit.binaries import libraries
+from buildkit.commands._flags import add_env, add_json
+from buildkit.deploying import check
+from buildkit.deploying.delegate import find_installation
+from buildkit.deploying.needs import find_needs
 from buildkit.probing.gpu import probe_driver
 from buildkit.probing.python import probe_python, target_prefix
-from buildkit.shipping import check, libraries
-from buildkit.shipping.export import read_export
-from buildkit.shipping.installation import find_installation
-from buildkit.shipping.needs import find_needs
+from buildkit.programs.export import read_export
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

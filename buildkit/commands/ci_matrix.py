@@ -2,8 +2,8 @@ import argparse
 import json
 from dataclasses import asdict
 
-from buildkit import console
-from buildkit.shipping import matrix
+from buildkit.base import console
+from buildkit.projects import matrix
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

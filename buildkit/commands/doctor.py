@@ -5,13 +5,14 @@ import textwrap
 from contextlib import suppress
 from typing import TextIO
 
-from buildkit import console, survey
-from buildkit.commands import arguments as flags
+from buildkit.base import console
+from buildkit.base.errors import Refusal
+from buildkit.commands import _flags as flags
 from buildkit.commands import plan
-from buildkit.doctor import Finding, examine
-from buildkit.errors import Refusal
-from buildkit.facts_file import anonymous, read_machine, to_document
+from buildkit.data.facts_file import anonymous, read_machine, to_document
 from buildkit.probing.python import target_prefix
+from buildkit.surveying import survey
+from buildkit.surveying.doctor import Finding, examine
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "red", "unknown": "dim"}
 

@@ -2,11 +2,11 @@ import argparse
 import os
 import shlex
 
-from buildkit import console
-from buildkit.commands import arguments as flags
-from buildkit.errors import Refusal
+from buildkit.base import console
+from buildkit.base.errors import Refusal
+from buildkit.commands import _flags as flags
+from buildkit.installing.environment import read_record
 from buildkit.probing.python import target_prefix
-from buildkit.steps.environment import read_record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

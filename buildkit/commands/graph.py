@@ -1,11 +1,11 @@
 import argparse
 from pathlib import Path
 
-from buildkit import console
-from buildkit.commands.arguments import add_env
+from buildkit.base import console
+from buildkit.commands._flags import add_env
+from buildkit.deploying.delegate import find_installation
 from buildkit.probing.python import probe_python, target_prefix
-from buildkit.shipping import graph
-from buildkit.shipping.installation import find_installation
+from buildkit.projects import graph
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

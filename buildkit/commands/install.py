@@ -1,8 +1,8 @@
 import argparse
 
-from buildkit.commands import arguments as flags
+from buildkit.base.errors import UsageError
+from buildkit.commands import _flags as flags
 from buildkit.commands import plan
-from buildkit.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,8 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.machine:
         message = "--machine describes another machine, so nothing can be installed."
         raise UsageError(message, "Add --dry-run.")
-    from buildkit.commands import installing  # a dry run needs none of the steps' dependencies
+    from buildkit.commands import _pipeline  # a dry run needs none of the steps' dependencies
 
     if arguments.clean:
-        return installing.clean(arguments)
-    return installing.carry_out(arguments, flags.options_from(arguments))
+        return _pipeline.clean(arguments)
+    return _pipeline.carry_out(arguments, flags.options_from(arguments))

@@ -1,13 +1,15 @@
 import argparse
 import textwrap
 
-from buildkit import console, summaries, survey
-from buildkit.commands import arguments as flags
-from buildkit.facts_file import read_machine
-from buildkit.plan import Plan
+from buildkit.base import console
+from buildkit.commands import _flags as flags
+from buildkit.data import summaries
+from buildkit.data.facts_file import read_machine
+from buildkit.data.plan import Plan
 from buildkit.planning.planner import make_plan
 from buildkit.planning.prerequisites import check_disks
 from buildkit.probing.python import target_prefix
+from buildkit.surveying import survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,17 +4,18 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from buildkit import console
-from buildkit.commands import arguments as flags
-from buildkit.errors import Refusal
-from buildkit.facts import Python
+from buildkit.base import console
+from buildkit.base.errors import Refusal
+from buildkit.commands import _flags as flags
+from buildkit.data.contract import DISTRIBUTION
+from buildkit.data.facts import Python
+from buildkit.installing.verify import describe, verify
+from buildkit.jobs import workspace
+from buildkit.jobs.progress import Progress
+from buildkit.jobs.runner import Runner
 from buildkit.planning.intent import why_no_export
 from buildkit.probing.gpu import probe_driver
 from buildkit.probing.python import probe_python, target_prefix
-from buildkit.steps import workspace
-from buildkit.steps.progress import Progress
-from buildkit.steps.runner import Runner
-from buildkit.steps.verify import describe, verify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +46,7 @@ def _why_not_cuda(python: Python, *, exports: bool) -> str | None:
 def run(arguments: argparse.Namespace) -> int:
     prefix = target_prefix(arguments.env)
     python = probe_python(prefix)
-    if "executorch-aoti" not in python.packages:
+    if DISTRIBUTION not in python.packages:
         raise Refusal(
             f"The delegate is not installed in {prefix}.", "Run `buildkit install`, or pass --env."
         )

@@ -1,15 +1,17 @@
 import argparse
 from dataclasses import replace
 
-from buildkit import console, summaries, survey
-from buildkit.commands import arguments as flags
+from buildkit.base import console
+from buildkit.commands import _flags as flags
 from buildkit.commands import plan as plan_command
-from buildkit.facts_file import read_machine
+from buildkit.data import summaries
+from buildkit.data.facts_file import read_machine
+from buildkit.fetching.wheelhouse import collect
+from buildkit.jobs.progress import Progress
+from buildkit.jobs.runner import Runner
 from buildkit.probing.machine import probe_machine
 from buildkit.probing.python import target_prefix
-from buildkit.steps.progress import Progress
-from buildkit.steps.runner import Runner
-from buildkit.steps.wheelhouse import collect
+from buildkit.surveying import survey
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

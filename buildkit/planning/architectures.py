@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from buildkit import compatibility
-from buildkit.compatibility import Release, code_for, dotted, release
-from buildkit.errors import Refusal, UsageError
-from buildkit.facts import Gpu, Machine, Toolkit
+from buildkit.base.errors import Refusal, UsageError
+from buildkit.data import compatibility
+from buildkit.data.compatibility import Release, code_for, dotted, release
+from buildkit.data.facts import Gpu, Machine, Toolkit
+from buildkit.data.settings import ARCHITECTURE_SETTINGS, first_set
 from buildkit.planning.notes import Notes
-from buildkit.settings import ARCHITECTURE_SETTINGS, first_set
 
 # The names that torch.utils.cpp_extension takes in TORCH_CUDA_ARCH_LIST.
 _NAMES = {

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from buildkit import compatibility
-from buildkit.compatibility import dotted
-from buildkit.errors import Refusal
-from buildkit.facts import Compiler, Machine
+from buildkit.base.errors import Refusal
+from buildkit.data import compatibility
+from buildkit.data.compatibility import dotted
+from buildkit.data.facts import Compiler, Machine
+from buildkit.data.settings import CUDA_HOST_SETTINGS, CXX_SETTINGS, FLAG_SETTINGS, first_set
 from buildkit.planning.notes import Notes
-from buildkit.settings import CUDA_HOST_SETTINGS, CXX_SETTINGS, FLAG_SETTINGS, first_set
 
 _BUILD_TOOLS = (
     "winget install Microsoft.VisualStudio.2022.BuildTools --override "

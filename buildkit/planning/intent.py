@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from buildkit import cmake_args, compatibility
-from buildkit.errors import Refusal, UsageError
-from buildkit.facts import Driver, Gpu, Machine
-from buildkit.options import Options
+from buildkit.base.errors import Refusal, UsageError
+from buildkit.data import cmake_args, compatibility
+from buildkit.data.facts import Driver, Gpu, Machine
+from buildkit.data.options import Options
+from buildkit.data.settings import ARCHITECTURE_SETTINGS, first_set
 from buildkit.planning.notes import Notes
-from buildkit.settings import ARCHITECTURE_SETTINGS, first_set
 
 OR_CPU = "\nOr pass --cpu to install without CUDA."
 NO_LIBRARY = "nvidia-smi lists a GPU, but libcuda.so.1 is not found, so nothing will run on it"

@@ -9,12 +9,12 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from buildkit import compatibility
-from buildkit.compatibility import Release, release, variant_cuda, variant_name
-from buildkit.facts import Listing, Machine
-from buildkit.options import Options
-from buildkit.plan import Source, Wheel
-from buildkit.wheel_tags import marker_environment
+from buildkit.data import compatibility
+from buildkit.data.compatibility import Release, release, variant_cuda, variant_name
+from buildkit.data.facts import Listing, Machine
+from buildkit.data.options import Options
+from buildkit.data.plan import Offer, Source
+from buildkit.data.wheel_tags import marker_environment
 
 
 def variants_to_ask(toolkits: Iterable[Release]) -> list[str]:
@@ -60,10 +60,10 @@ class Offers:
                     allowed[wanted.name.lower()] &= wanted.specifier
         return allowed
 
-    def allows(self, project: str, wheel: Wheel) -> bool:
+    def allows(self, project: str, wheel: Offer) -> bool:
         return self.constraints[project].contains(wheel.full_version, prereleases=True)
 
-    def is_rejected(self, torch: Wheel, executorch: Wheel) -> bool:
+    def is_rejected(self, torch: Offer, executorch: Offer) -> bool:
         return any(
             each.torch in (None, torch.full_version)
             and each.executorch in (None, executorch.full_version)
@@ -89,23 +89,23 @@ class Offers:
         versions += [pin.partition("+")[0] for pin in self.pins(project) if release(pin) in series]
         return versions if on_default else [f"{version}+{source}" for version in versions]
 
-    def _wheels(self, versions: Iterable[str], source: Source, url: str | None) -> Iterator[Wheel]:
+    def _wheels(self, versions: Iterable[str], source: Source, url: str | None) -> Iterator[Offer]:
         for text in versions:
             with suppress(ValueError):
                 version = Version(text)
                 variant = self.machine.variant_of(str(version))
-                yield Wheel(version.public, variant, source, url, text.partition("+")[2])
+                yield Offer(version.public, variant, source, url, text.partition("+")[2])
 
-    def installed(self, project: str) -> list[Wheel]:
+    def installed(self, project: str) -> list[Offer]:
         python = self.machine.python
         versions = [python.packages[project]] if project in python.packages else []
         wheels = list(self._wheels(versions, "installed", None))
         if project != "torch" or not wheels or python.torch is None:
             return wheels
         variant = variant_name(release(python.torch.cuda)) if python.torch.cuda else "cpu"
-        return [Wheel(wheels[0].version, variant, "installed", None, wheels[0].local)]
+        return [Offer(wheels[0].version, variant, "installed", None, wheels[0].local)]
 
-    def local(self, project: str, source: Source) -> list[Wheel]:
+    def local(self, project: str, source: Source) -> list[Offer]:
         listing = self.listing(source)
         return list(
             self._wheels(listing.versions.get(project, ()) if listing else (), source, None)
@@ -118,20 +118,20 @@ class Offers:
             return [*versions, *self._expected(project, source)]
         return listing.versions.get(project, ())
 
-    def on_default(self, project: str) -> list[Wheel]:
+    def on_default(self, project: str) -> list[Offer]:
         url = self.machine.installers.index_url
         return list(self._wheels(self._remote(project, "default"), "default", url))
 
-    def on_pytorch(self, project: str, variant: str) -> list[Wheel]:
+    def on_pytorch(self, project: str, variant: str) -> list[Offer]:
         wheels = self._wheels(self._remote(project, variant), "pytorch", self.url(variant))
         # A wheel with no local tag is of the variant whose index has it.
         return [
-            Wheel(each.version, variant, "pytorch", each.index_url, each.local)
+            Offer(each.version, variant, "pytorch", each.index_url, each.local)
             for each in wheels
             if project != "torch" or each.local in ("", variant)
         ]
 
-    def torch_needed(self, executorch: Wheel) -> SpecifierSet | None:
+    def torch_needed(self, executorch: Offer) -> SpecifierSet | None:
         for listing in self.machine.listings:
             with suppress(KeyError, ValueError):
                 return SpecifierSet(listing.torch_needed[executorch.full_version])

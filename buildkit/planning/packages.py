@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from buildkit import compatibility
-from buildkit.compatibility import dotted, release
-from buildkit.plan import Wheel
+from buildkit.data import compatibility
+from buildkit.data.compatibility import dotted, release
+from buildkit.data.plan import Offer
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
 from buildkit.planning.pair_report import NoWheels
@@ -16,13 +16,13 @@ from buildkit.planning.pair_report import NoWheels
 _EXPORT_NEEDS = ("ruamel.yaml", "setuptools")
 
 
-def _pin(project: str, wheel: Wheel) -> str:
+def _pin(project: str, wheel: Offer) -> str:
     # "==2.14.1" would be met by 2.14.1+cpu, and a CPU build would stay on a GPU machine.
     operator = "==" if wheel.source == "installed" else "==="
     return f"{project}{operator}{wheel.full_version}" if wheel.version else project
 
 
-def _torchvision(offers: Offers, torch: Wheel) -> Wheel | None:
+def _torchvision(offers: Offers, torch: Offer) -> Offer | None:
     """One built with this very torch: beside any other, it fails to import."""
     same_torch = offers.machine.python.packages.get("torch") == torch.full_version
     found = offers.local("torchvision", "wheelhouse")
@@ -46,7 +46,7 @@ def _torchvision(offers: Offers, torch: Wheel) -> Wheel | None:
     return None
 
 
-def _examples(offers: Offers, torch: Wheel, notes: Notes) -> list[str]:
+def _examples(offers: Offers, torch: Offer, notes: Notes) -> list[str]:
     options, wheelhouse = offers.options, offers.listing("wheelhouse")
     if options.minimal or options.no_deps or offers.listing("lock"):
         return []
@@ -63,7 +63,7 @@ def _examples(offers: Offers, torch: Wheel, notes: Notes) -> list[str]:
     return [_pin("torchvision", torchvision), "timm", "transformers"]
 
 
-def warn_of_unfit_bindings(torch: Wheel, executorch: Wheel, notes: Notes) -> None:
+def warn_of_unfit_bindings(torch: Offer, executorch: Offer, notes: Notes) -> None:
     row = compatibility.executorch_row(executorch.full_version)
     if row and release(torch.full_version) in row.unfit_bindings:
         notes.warnings.append(
@@ -90,7 +90,7 @@ def check_tokenizers(offers: Offers) -> None:
         )
 
 
-def requirements(offers: Offers, torch: Wheel, executorch: Wheel, notes: Notes) -> tuple[str, ...]:
+def requirements(offers: Offers, torch: Offer, executorch: Offer, notes: Notes) -> tuple[str, ...]:
     options = offers.options
     if options.keep_packages:
         return ()
@@ -119,7 +119,7 @@ def requirements(offers: Offers, torch: Wheel, executorch: Wheel, notes: Notes) 
 
 
 def pages(
-    offers: Offers, torch: Wheel, executorch: Wheel, wanted: Iterable[str]
+    offers: Offers, torch: Offer, executorch: Offer, wanted: Iterable[str]
 ) -> tuple[str, ...]:
     """PyTorch's own projects only: as a whole index, it would shadow the default one."""
     options = offers.options

@@ -4,18 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from buildkit import compatibility
-from buildkit.compatibility import Release, dotted, release, variant_cuda
-from buildkit.errors import Refusal
-from buildkit.facts import Listing
-from buildkit.plan import Wheel
+from buildkit.base.errors import RENEW_LOGIN, Refusal
+from buildkit.data import compatibility
+from buildkit.data.compatibility import Release, dotted, release, variant_cuda
+from buildkit.data.facts import Listing
+from buildkit.data.plan import Offer
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
 
-RENEW_LOGIN = (
-    "Renew the password or token: it is in the URL of the index or proxy, in ~/.netrc, in your "
-    "keyring, or in uv's UV_INDEX_<NAME>_PASSWORD."
-)
 _WHERE = {
     "installed": "is installed, and is kept",
     "lock": "comes from the lock file",
@@ -40,7 +36,7 @@ def _out_of_reach(listing: Listing) -> str:
     return f"{fault} ({listing.url}: {listing.detail})"
 
 
-def _named(passed: Mapping[Wheel, Objection]) -> dict[str, str]:
+def _named(passed: Mapping[Offer, Objection]) -> dict[str, str]:
     """The same build on two indexes is told once."""
     named: dict[str, str] = {}
     for torch, objection in passed.items():
@@ -48,7 +44,7 @@ def _named(passed: Mapping[Wheel, Objection]) -> dict[str, str]:
     return named
 
 
-def title(torch: Wheel) -> str:
+def title(torch: Offer) -> str:
     return f"torch {torch.version} ({torch.variant})"
 
 
@@ -65,7 +61,7 @@ class PairReport:
         return next((each for each in listings if each and each.state == "unreachable"), None)
 
     def choice(
-        self, torch: Wheel, executorch: Wheel, objections: Mapping[Wheel, Objection], notes: Notes
+        self, torch: Offer, executorch: Offer, objections: Mapping[Offer, Objection], notes: Notes
     ) -> None:
         passed, seen = _named(objections), {release(str(each.version)) for each in objections}
         passed.pop(title(torch), None)
@@ -95,7 +91,7 @@ class PairReport:
             notes.warnings.append(f"PyTorch's index {why}, so torch comes from the default index.")
         self._explain_variant(torch, notes)
 
-    def _explain_variant(self, torch: Wheel, notes: Notes) -> None:
+    def _explain_variant(self, torch: Offer, notes: Notes) -> None:
         cuda = variant_cuda(torch.variant)
         if self.toolkit is None:
             if cuda and torch.source != "installed":
@@ -133,7 +129,7 @@ class PairReport:
         denied = any(each and each.denied for each in (pytorch, default))
         return NoWheels(message, RENEW_LOGIN if denied else f"{fix} --offline --wheelhouse DIR.")
 
-    def refusal(self, passed: Mapping[Wheel, Objection]) -> NoWheels:
+    def refusal(self, passed: Mapping[Offer, Objection]) -> NoWheels:
         offers, options = self.offers, self.offers.options
         tried = "; ".join(f"{name}: {why}" for name, why in list(_named(passed).items())[:4])
         tried = tried or "none is on offer for this Python and platform"

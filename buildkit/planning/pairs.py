@@ -6,8 +6,8 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from buildkit import compatibility
-from buildkit.compatibility import (
+from buildkit.data import compatibility
+from buildkit.data.compatibility import (
     Release,
     closest_variants,
     code_for,
@@ -15,8 +15,8 @@ from buildkit.compatibility import (
     release,
     variant_cuda,
 )
-from buildkit.facts import Gpu
-from buildkit.plan import Wheel
+from buildkit.data.facts import Gpu
+from buildkit.data.plan import Offer
 from buildkit.planning.architectures import describe
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers, variants_to_ask
@@ -26,7 +26,7 @@ _OLDEST_TORCH = release(compatibility.TORCH[-1].version)
 _OLDEST_EXECUTORCH = release(compatibility.EXECUTORCH[-1].version)
 
 
-def _version(wheel: Wheel) -> Version:
+def _version(wheel: Offer) -> Version:
     return Version(str(wheel.version))
 
 
@@ -46,7 +46,7 @@ class PairSearch:
     def _variants(self) -> list[str]:
         return variants_to_ask([self.toolkit])[1:] if self.toolkit else ["cpu"]
 
-    def _torch_groups(self) -> Iterator[list[Wheel]]:
+    def _torch_groups(self) -> Iterator[list[Offer]]:
         """A later group is tried only where no wheel of an earlier one fits."""
         offers, options = self.offers, self.offers.options
         if self._keeps_torch:
@@ -76,7 +76,7 @@ class PairSearch:
         installed = self.offers.installed("executorch")
         return bool(installed) and options.channel == "stable" and not options.upgrade
 
-    def _executorches(self, torch: Wheel) -> Iterator[Wheel]:
+    def _executorches(self, torch: Offer) -> Iterator[Offer]:
         offers, options = self.offers, self.offers.options
         groups = []
         if options.keep_packages:
@@ -96,7 +96,7 @@ class PairSearch:
             usable = (each for each in group if release(str(each.version)) >= _OLDEST_EXECUTORCH)
             yield from sorted(usable, key=_version, reverse=True)
 
-    def _is_untried(self, wheel: Wheel, in_table: bool) -> bool:
+    def _is_untried(self, wheel: Offer, in_table: bool) -> bool:
         """The stable channel takes only releases that the table knows, unless one is named."""
         options = self.offers.options
         named = (
@@ -108,7 +108,7 @@ class PairSearch:
             and (_version(wheel).is_prerelease or not in_table)
         )
 
-    def _gpu_objection(self, torch: Wheel) -> str | None:
+    def _gpu_objection(self, torch: Offer) -> str | None:
         system, cuda = self.offers.machine.system, variant_cuda(torch.variant)
         if self.toolkit is None:
             return None
@@ -130,12 +130,12 @@ class PairSearch:
             return None
         return f"{project} needs Python {dotted(pythons[0])} to {dotted(pythons[1])}"
 
-    def _by_constraints(self, project: str, wheel: Wheel) -> Objection | None:
+    def _by_constraints(self, project: str, wheel: Offer) -> Objection | None:
         if self.offers.allows(project, wheel):
             return None
         return Objection(f"your constraints say {project}{self.offers.constraints[project]}", True)
 
-    def _torch_objection(self, torch: Wheel) -> Objection | None:
+    def _torch_objection(self, torch: Offer) -> Objection | None:
         row = compatibility.torch_row(torch.full_version)
         if objection := self._by_constraints("torch", torch):
             return objection
@@ -144,7 +144,7 @@ class PairSearch:
         text = (row and self._python_objection("it", row.pythons)) or self._gpu_objection(torch)
         return Objection(text) if text else None
 
-    def _goes_with(self, executorch: Wheel, torch: Wheel) -> bool:
+    def _goes_with(self, executorch: Offer, torch: Offer) -> bool:
         row = compatibility.executorch_row(str(executorch.version))
         ours, theirs = _version(executorch), _version(torch)
         if row and not ours.is_devrelease:
@@ -155,7 +155,7 @@ class PairSearch:
         # Nightlies are dated, and each is built on a torch no newer than itself.
         return (theirs.dev or 0) <= (ours.dev or theirs.dev or 0)
 
-    def _pair_objection(self, executorch: Wheel, torch: Wheel) -> Objection | None:
+    def _pair_objection(self, executorch: Offer, torch: Offer) -> Objection | None:
         name = f"executorch {executorch.version}"
         row = compatibility.executorch_row(str(executorch.version))
         if (wanted := self.offers.options.executorch) not in (None, executorch.version):
@@ -169,7 +169,7 @@ class PairSearch:
         text = row and self._python_objection(name, row.pythons)
         return Objection(text) if text else None
 
-    def _partner(self, torch: Wheel) -> Wheel | Objection:
+    def _partner(self, torch: Offer) -> Offer | Objection:
         """The executorch for a torch, or why there is none."""
         objection = Objection("no executorch on offer goes with it")
         for executorch in self._executorches(torch):
@@ -185,15 +185,15 @@ class PairSearch:
                 objection = found
         return objection
 
-    def _best_first(self, group: list[Wheel]) -> list[Wheel]:
+    def _best_first(self, group: list[Offer]) -> list[Offer]:
         order = self._variants
 
-        def rank(wheel: Wheel) -> tuple[Version, int]:
+        def rank(wheel: Offer) -> tuple[Version, int]:
             return _version(wheel), -order.index(wheel.variant) if wheel.variant in order else -99
 
         return sorted(dict.fromkeys(group), key=rank, reverse=True)
 
-    def _unseen_nightly(self, notes: Notes) -> tuple[Wheel, Wheel] | None:
+    def _unseen_nightly(self, notes: Notes) -> tuple[Offer, Offer] | None:
         """With no index asked, the nightly index can be named but not its versions."""
         offers = self.offers
         settled = self._keeps_torch or offers.only_local or offers.listing("lock")
@@ -204,7 +204,7 @@ class PairSearch:
         for variant in (
             each for each in self._variants if each in ("cpu", *compatibility.VARIANTS)
         ):
-            wheel = Wheel(None, variant, "pytorch", offers.url(variant))
+            wheel = Offer(None, variant, "pytorch", offers.url(variant))
             if self._gpu_objection(wheel) is None:
                 notes.reasons.append(
                     f"The newest nightlies at {wheel.index_url}; it was not asked."
@@ -212,17 +212,17 @@ class PairSearch:
                 return wheel, wheel
         return None
 
-    def choose(self, notes: Notes) -> tuple[Wheel, Wheel]:
+    def choose(self, notes: Notes) -> tuple[Offer, Offer]:
         if nightly := self._unseen_nightly(notes):
             return nightly
         report = PairReport(self.offers, self.toolkit, self._variants, self._keeps_torch)
-        passed: dict[Wheel, Objection] = {}
+        passed: dict[Offer, Objection] = {}
         for group in self._torch_groups():
             for torch in self._best_first(group):
                 if release(str(torch.version)) < _OLDEST_TORCH and torch.source != "installed":
                     continue
                 outcome = self._torch_objection(torch) or self._partner(torch)
-                if isinstance(outcome, Wheel):
+                if isinstance(outcome, Offer):
                     report.choice(torch, outcome, passed, notes)
                     return torch, outcome
                 passed.setdefault(torch, outcome)

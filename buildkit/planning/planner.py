@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from buildkit import cmake_args, compatibility, settings
-from buildkit.compatibility import Release, dotted, release
-from buildkit.errors import Refusal, UsageError
-from buildkit.facts import Compiler, Machine
-from buildkit.options import Options
-from buildkit.plan import CMake, Cuda, Plan
+from buildkit.base.errors import Refusal, UsageError
+from buildkit.data import cmake_args, compatibility, settings
+from buildkit.data.compatibility import Release, dotted, release
+from buildkit.data.facts import Compiler, Machine
+from buildkit.data.options import Options
+from buildkit.data.plan import CMake, Cuda, Plan
 from buildkit.planning import intent, packages, prerequisites
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers, variants_to_ask

@@ -2,11 +2,11 @@
 
 import re
 
-from buildkit import compatibility
-from buildkit.compatibility import dotted, release
-from buildkit.errors import Refusal
-from buildkit.facts import Machine
-from buildkit.plan import Plan
+from buildkit.base.errors import Refusal
+from buildkit.data import compatibility
+from buildkit.data.compatibility import dotted, release
+from buildkit.data.facts import Machine
+from buildkit.data.plan import Plan
 
 WINDOWS_MAX_PATH = 259
 # The longest paths that an install writes under the environment and under the cache.

@@ -6,11 +6,13 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 from packaging.version import Version
 
-from buildkit import compatibility, locations
-from buildkit.compatibility import DRIVER_FLOOR, Release, dotted, release
-from buildkit.errors import Refusal
-from buildkit.facts import Compiler, Gpu, Toolkit
-from buildkit.plan import Cuda, Wheel
+from buildkit.base import locations
+from buildkit.base.errors import Refusal
+from buildkit.data import compatibility
+from buildkit.data.compatibility import DRIVER_FLOOR, Release, dotted, release
+from buildkit.data.facts import Compiler, Gpu, Toolkit
+from buildkit.data.plan import Cuda, Offer
+from buildkit.data.settings import CUDA_HOST_SETTINGS, TOOLKIT_SETTINGS
 from buildkit.planning import architectures, compilers
 from buildkit.planning.architectures import Architecture, WrongArchitectures, WrongToolkit
 from buildkit.planning.intent import OR_CPU
@@ -18,15 +20,14 @@ from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
 from buildkit.planning.pair_report import NoWheels
 from buildkit.planning.pairs import PairSearch
-from buildkit.settings import CUDA_HOST_SETTINGS, TOOLKIT_SETTINGS
 
 SUPPORTED = ", ".join(map(dotted, compatibility.SUPPORTED_CUDA_VERSIONS))
 
 
 @dataclass(frozen=True)
 class Toolchain:
-    torch: Wheel
-    executorch: Wheel
+    torch: Offer
+    executorch: Offer
     compiler: Compiler | None
     notes: Notes
     cuda: Cuda | None = None

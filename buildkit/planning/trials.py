@@ -4,13 +4,13 @@ import re
 import shlex
 from pathlib import PurePath
 
-from buildkit.compatibility import release
-from buildkit.errors import Refusal
-from buildkit.facts import Machine, Trial
-from buildkit.plan import Plan
+from buildkit.base.errors import Refusal
+from buildkit.data.compatibility import release
+from buildkit.data.facts import Machine, Trial
+from buildkit.data.plan import Plan
+from buildkit.data.settings import CUDA_HOST_SETTINGS, CXX_SETTINGS, TOOLKIT_SETTINGS
 from buildkit.planning.intent import OR_CPU
 from buildkit.planning.toolchain import conda_command
-from buildkit.settings import CUDA_HOST_SETTINGS, CXX_SETTINGS, TOOLKIT_SETTINGS
 
 _COMPILER_SETTINGS = (*CXX_SETTINGS, *CUDA_HOST_SETTINGS)
 _GLIBC_CLASH = re.compile(

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from buildkit import cmake_args, settings
-from buildkit.facts import Compiler, Machine
+from buildkit.data import cmake_args, settings
+from buildkit.data.facts import Compiler, Machine
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from buildkit.facts import Compiler
+from buildkit.data.facts import Compiler
+from buildkit.data.settings import CUDA_HOST_SETTINGS, CXX_SETTINGS
 from buildkit.probing.named_programs import read_program
 from buildkit.probing.running import all_on_path, ask, side_by_side
-from buildkit.settings import CUDA_HOST_SETTINGS, CXX_SETTINGS
 
 _NAMES = ("cl",) if os.name == "nt" else ("g++", "c++", "g++-[0-9]*", "clang++", "clang++-[0-9]*")
 _LAUNCHERS = ("ccache", "sccache")

@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from buildkit.facts import Driver, Gpu
+from buildkit.data.facts import Driver, Gpu
 from buildkit.probing.running import Answer, ask, side_by_side, start
 
 TIME_LIMIT = 8.0

@@ -22,14 +22,14 @@ from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from buildkit import compatibility
-from buildkit.facts import Listing, Machine
-from buildkit.locations import local_path
-from buildkit.options import Options
-from buildkit.package import filename_of
+from buildkit.base.locations import local_path
+from buildkit.data import compatibility
+from buildkit.data.facts import Listing, Machine
+from buildkit.data.options import Options
+from buildkit.data.package import filename_of
+from buildkit.data.wheel_tags import supported_tags
 from buildkit.probing.running import side_by_side, start
 from buildkit.probing.second_opinion import who_gets_through
-from buildkit.wheel_tags import supported_tags
 
 TIME_LIMIT = 12.0
 MAX_PAGE_BYTES = 32 << 20
@@ -38,7 +38,7 @@ _FAILURES = (OSError, http.client.HTTPException, ValueError)
 
 
 @dataclass(frozen=True)
-class _Wheel:
+class _Link:
     project: str
     version: Version
     url: str
@@ -115,14 +115,14 @@ class IndexReader:
             return [file.absolute().as_uri() for file in path.glob("*.whl")]
         return _Page(location, page).links
 
-    def wheels(self, urls: Iterable[str]) -> Iterator[_Wheel]:
+    def wheels(self, urls: Iterable[str]) -> Iterator[_Link]:
         for url in urls:
             with suppress(ValueError):
                 project, version, _, tags = parse_wheel_filename(filename_of(url))
                 if tags & self._tags:
-                    yield _Wheel(project, version, url)
+                    yield _Link(project, version, url)
 
-    def _torch_needed(self, wheels: list[_Wheel]) -> dict[str, str]:
+    def _torch_needed(self, wheels: list[_Link]) -> dict[str, str]:
         """An index serves a wheel's metadata beside it (PEP 658); only the newest is asked."""
         ours = [each for each in wheels if each.project == "executorch"]
         newest = max(ours, key=lambda each: each.version, default=None)
@@ -134,7 +134,7 @@ class IndexReader:
                 return {str(newest.version): str(Requirement(line[1].strip()).specifier)}
         return {}
 
-    def of_wheels(self, source: str, url: str, wheels: Iterable[_Wheel]) -> Listing:
+    def of_wheels(self, source: str, url: str, wheels: Iterable[_Link]) -> Listing:
         versions: dict[str, set[Version]] = {}
         for wheel in wheels:
             versions.setdefault(wheel.project, set()).add(wheel.version)
@@ -149,7 +149,7 @@ class IndexReader:
         return start(partial(self._gather, source, url, pages))
 
     def _gather(self, source: str, url: str, pages: "list[Future[list[str]]]") -> Listing:
-        wheels: list[_Wheel] = []
+        wheels: list[_Link] = []
         failures: list[Exception] = []
         for page in pages:
             try:

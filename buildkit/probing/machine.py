@@ -8,13 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from buildkit import locations, settings
-from buildkit.errors import BuildkitError, UsageError
-from buildkit.facts import Driver, Installers, Machine, Python, System
+from buildkit.base import locations
+from buildkit.base.errors import BuildkitError, UsageError
+from buildkit.data import settings
+from buildkit.data.facts import Driver, Installers, Machine, Python, System
 from buildkit.probing import system
 from buildkit.probing.compilers import probe_compilers
 from buildkit.probing.gpu import probe_driver
-from buildkit.probing.installers import probe_installers
+from buildkit.probing.index_settings import probe_installers
 from buildkit.probing.python import probe_python
 from buildkit.probing.running import start
 from buildkit.probing.toolkits import probe_toolkits

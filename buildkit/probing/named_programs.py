@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit import cmake_args
+from buildkit.data import cmake_args
 
 _COMPILER = re.compile(r"(.*-)?((g|c|clang)\+\+|gcc|cc|clang|cl|nvcc)(-[\d.]+)?(\.exe)?", re.I)
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from buildkit import locations
-from buildkit.errors import Refusal, UsageError
-from buildkit.facts import InstalledTorch, Python
+from buildkit.base import locations
+from buildkit.base.errors import Refusal, UsageError
+from buildkit.data.facts import InstalledTorch, Python
 from buildkit.probing.running import ask
 from buildkit.probing.system import nearest_existing
 

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
-from buildkit.facts import Installers, Machine
-from buildkit.probing.installer_commands import (
+from buildkit.data.facts import Installers, Machine
+from buildkit.probing.pip_and_uv import (
     pip_command,
     source_flags,
     uv_command,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from buildkit.facts import Disk, System
+from buildkit.data.facts import Disk, System
 
 _ARCHES = {"amd64": "x86_64", "arm64": "aarch64"}
 _WHEEL_LIBRARIES = ("libnvJitLink", "libcublas", "libcublasLt", "libcudnn", "libcusparse")

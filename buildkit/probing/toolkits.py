@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from buildkit.facts import Toolkit
+from buildkit.data.facts import Toolkit
+from buildkit.data.settings import NVCC_SETTINGS, TOOLKIT_SETTINGS
 from buildkit.probing.named_programs import read_program
 from buildkit.probing.running import all_on_path, ask, side_by_side
-from buildkit.settings import NVCC_SETTINGS, TOOLKIT_SETTINGS
 
 _NVCC = "nvcc.exe" if os.name == "nt" else "nvcc"
 _USUAL_ROOTS = (

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from buildkit.facts import Compiler, Python, Trial
+from buildkit.data.facts import Compiler, Python, Trial
+from buildkit.data.settings import NVCC_FLAG_SETTINGS
 from buildkit.probing.additions import Addition
 from buildkit.probing.compilers import msvc_variables
 from buildkit.probing.running import Answer, ask
-from buildkit.settings import NVCC_FLAG_SETTINGS
 
 TIME_LIMIT = 60.0
 _CXX = """#include <cmath>

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from buildkit.errors import UsageError
-from buildkit.facts import Installers
-from buildkit.locations import absolute, config_folders, located
-from buildkit.toml_files import read_toml
+from buildkit.base.errors import UsageError
+from buildkit.base.locations import absolute, config_folders, located
+from buildkit.base.toml_files import read_toml
+from buildkit.data.facts import Installers
 
 TRUE = ("1", "true", "yes", "on", "y", "t")
 _PINS = ("constraint-dependencies", "override-dependencies", "exclude-dependencies")

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from buildkit.compatibility import DEFAULT_ARCHITECTURES
+from buildkit.data.compatibility import DEFAULT_ARCHITECTURES
 
 
 def test_symbols_are_hidden_unless_marked(project):

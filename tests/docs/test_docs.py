@@ -67,7 +67,7 @@ def test_every_mark_is_on_a_block_that_can_run(page):
 @each_page
 def test_code_and_commands_parse(page, monkeypatch):
     for kind in ("folder", "program_folder"):  # examples need not exist
-        monkeypatch.setattr(f"buildkit.commands.arguments.{kind}", Path)
+        monkeypatch.setattr(f"buildkit.commands._flags.{kind}", Path)
     for block in blocks(page):
         if block.language == "python":
             ast.parse(block.code)

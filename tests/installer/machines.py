@@ -2,9 +2,10 @@
 
 import pytest
 
-from buildkit import PYTORCH_INDEX, compatibility
-from buildkit.errors import Refusal
-from buildkit.facts import (
+from buildkit import PYTORCH_INDEX
+from buildkit.base.errors import Refusal
+from buildkit.data import compatibility
+from buildkit.data.facts import (
     Compiler,
     Driver,
     Gpu,
@@ -16,7 +17,7 @@ from buildkit.facts import (
     System,
     Toolkit,
 )
-from buildkit.options import Options
+from buildkit.data.options import Options
 from buildkit.planning.planner import make_plan
 from buildkit.planning.prerequisites import check_disks
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from buildkit.data.settings import VARIABLES
 from buildkit.probing.python import distributions
-from buildkit.settings import VARIABLES
 
 ROOT = Path(__file__).parents[2]
 BARE_PYTHON = getattr(sys, "_base_executable", sys.executable)

@@ -4,8 +4,8 @@ from functools import cache
 
 from packaging.version import Version
 
-from buildkit import compatibility as table
-from buildkit.compatibility import dotted, release
+from buildkit.data import compatibility as table
+from buildkit.data.compatibility import dotted, release
 from buildkit.probing.indexes import IndexReader
 from tests.installer import machines
 

@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from buildkit.facts_file import to_document
-from buildkit.lock_file import read_lock
+from buildkit.data.facts_file import to_document
+from buildkit.data.lock_file import read_lock
 from tests.installer import machines
 from tests.installer.sandbox import PIP_IF_SLOW, script, smi_script, stand_in_toolkit, tool
 from tests.installer.wheels import framework, sdist, wheel

@@ -1,9 +1,9 @@
 import json
 from dataclasses import replace
 
-from buildkit import doctor
-from buildkit.options import Options
+from buildkit.data.options import Options
 from buildkit.probing import machine as probing
+from buildkit.surveying import doctor
 from tests.installer import machines
 from tests.installer.sandbox import script, smi_script, stand_in_toolkit
 from tests.installer.wheels import framework

@@ -10,9 +10,10 @@ import zipfile
 
 import pytest
 
-from buildkit import bootstrap, cmake_args
+from buildkit import bootstrap
+from buildkit.building import backend
 from buildkit.commands.env import assignment
-from buildkit.steps import backend
+from buildkit.data import cmake_args
 from tests.installer.sandbox import ROOT, stand_in_toolkit, tool
 
 LOAD_BY_PATH = f"""

@@ -10,9 +10,9 @@ import threading
 
 import pytest
 
-from buildkit.errors import UsageError
+from buildkit.base.errors import UsageError
+from buildkit.jobs.failures import Unresolvable, explain, explain_installer
 from buildkit.probing.uv_settings import uv_settings
-from buildkit.steps.failures import Unresolvable, explain, explain_installer
 from tests.installer.sandbox import PIP_IF_SLOW
 from tests.installer.wheels import framework, wheel
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from buildkit.facts import Compiler
+from buildkit.data.facts import Compiler
 from buildkit.probing.named_programs import read_program
 from buildkit.probing.trials import try_libstdcxx
 from tests.installer import machines

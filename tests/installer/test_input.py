@@ -7,15 +7,15 @@ from contextlib import suppress
 
 import pytest
 
-from buildkit import facts_file, lock_file
-from buildkit.doctor import examine
-from buildkit.errors import BuildkitError, Refusal, UsageError
-from buildkit.facts import Compiler, Disk, Trial
-from buildkit.options import Options
-from buildkit.package import Package
+from buildkit.base.errors import BuildkitError, Refusal, UsageError
+from buildkit.data import facts_file, lock_file
+from buildkit.data.facts import Compiler, Disk, Trial
+from buildkit.data.options import Options
+from buildkit.data.package import Package
+from buildkit.jobs.failures import explain
 from buildkit.probing import compilers, gpu, toolkits
 from buildkit.probing.running import Answer
-from buildkit.steps.failures import explain
+from buildkit.surveying.doctor import examine
 from tests.installer import machines
 
 FACTS = machines.machine(

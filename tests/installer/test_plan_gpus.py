@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from buildkit.errors import UsageError
-from buildkit.facts import Driver, Gpu
+from buildkit.base.errors import UsageError
+from buildkit.data.facts import Driver, Gpu
 from tests.installer.machines import (
     ARM,
     B300,

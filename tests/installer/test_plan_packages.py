@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.facts import Disk, Listing, System
+from buildkit.data.facts import Disk, Listing, System
 from tests.installer.machines import (
     H100,
     PYPI,

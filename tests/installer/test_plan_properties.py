@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from buildkit import compatibility as table
-from buildkit.compatibility import release
-from buildkit.doctor import examine
-from buildkit.errors import Refusal
-from buildkit.facts import Compiler, Driver, Gpu
-from buildkit.facts_file import from_document, to_document
-from buildkit.options import Options
+from buildkit.base.errors import Refusal
+from buildkit.data import compatibility as table
+from buildkit.data.compatibility import release
+from buildkit.data.facts import Compiler, Driver, Gpu
+from buildkit.data.facts_file import from_document, to_document
+from buildkit.data.options import Options
 from buildkit.planning.planner import variants_worth_asking
+from buildkit.surveying.doctor import examine
 from tests.installer.machines import (
     ARM,
     LINUX,

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from buildkit.errors import Refusal, UsageError
-from buildkit.facts import Compiler, Toolkit, Trial
+from buildkit.base.errors import Refusal, UsageError
+from buildkit.data.facts import Compiler, Toolkit, Trial
 from buildkit.planning.trials import check_trial
 from tests.installer.machines import (
     H100,

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.errors import Refusal, UsageError
-from buildkit.facts import Compiler, Gpu
-from buildkit.probing import gpu, installers, system
+from buildkit.base.errors import Refusal, UsageError
+from buildkit.data.facts import Compiler, Gpu
+from buildkit.probing import gpu, system
 from buildkit.probing.compilers import identify, probe_compilers
 from buildkit.probing.indexes import IndexReader
+from buildkit.probing.pip_settings import pip_settings
 from buildkit.probing.python import probe_python, target_prefix
 from buildkit.probing.running import Answer, ask
 from buildkit.probing.toolkits import probe_toolkits
@@ -299,7 +300,7 @@ def test_pips_settings_are_read_in_pips_own_order(sandbox, monkeypatch, winner):
     for name, value in {**variables, "PIP_CONFIG_FILE": chosen}.items():
         monkeypatch.setenv(name, str(value))
     command = [sys.executable, "-m", "pip", "--python", sandbox.env, "install", "--help"]
-    ours = installers.pip_settings(sandbox.env)["index-url"]
+    ours = pip_settings(sandbox.env)["index-url"]
     assert ours == f"https://{winner - 1}.invalid"
     assert ours in "".join(subprocess.check_output(command, text=True).split())
 

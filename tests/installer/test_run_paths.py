@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from buildkit.shipping.binary import read_binary
+from buildkit.binaries.binary import read_binary
 from tests.installer.sandbox import ROOT, script, tool
 
 

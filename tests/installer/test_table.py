@@ -3,8 +3,9 @@ import subprocess
 
 import pytest
 
-from buildkit import PYTORCH_INDEX, compatibility
-from buildkit.facts import Installers
+from buildkit import PYTORCH_INDEX
+from buildkit.data import compatibility
+from buildkit.data.facts import Installers
 from tests.installer.sandbox import tool
 from tests.installer.table_check import default_index_drift, pytorch_index_drift
 from tests.installer.wheels import wheel

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from buildkit.steps import backend
+from buildkit.building import backend
 from tests.installer import machines
 from tests.installer.sandbox import tool
 from tests.installer.wheels import Index, framework, wheel

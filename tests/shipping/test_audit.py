@@ -7,8 +7,8 @@ import zipfile
 import pytest
 
 from buildkit import cli
-from buildkit.errors import StepError
-from buildkit.shipping.audit import audit_wheel
+from buildkit.base.errors import StepError
+from buildkit.building.audit import audit_wheel
 
 GOOD = 'extern "C" int executorch_aoti_anchor() { return 0; }'
 CALLER = 'extern "C" int executorch_aoti_used();\n' + GOOD.replace("0", "executorch_aoti_used()")

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from buildkit.shipping import libraries
+from buildkit.binaries import libraries
 
 
 def run_moved(buildkit, source, tmp_path):

@@ -12,18 +12,18 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.errors import Refusal
-from buildkit.facts import Driver, Gpu
+from buildkit.base.errors import Refusal
+from buildkit.binaries.binary import read_binary
+from buildkit.binaries.cursor import Malformed
+from buildkit.binaries.fatbin import DeviceCode, device_code
+from buildkit.data.facts import Driver, Gpu
+from buildkit.deploying import check
+from buildkit.deploying.delegate import find_installation
+from buildkit.deploying.needs import find_needs
 from buildkit.probing.python import probe_python
-from buildkit.shipping import check
-from buildkit.shipping.binary import read_binary
-from buildkit.shipping.cursor import Malformed
-from buildkit.shipping.export import Model, Partition, read_export
-from buildkit.shipping.fatbin import DeviceCode, device_code
-from buildkit.shipping.installation import find_installation
-from buildkit.shipping.needs import find_needs
-from buildkit.shipping.payload import read_payload
-from buildkit.shipping.program import read_program
+from buildkit.programs.export import Model, Partition, read_export
+from buildkit.programs.payload import read_payload
+from buildkit.programs.program import read_program
 
 ROOT = Path(__file__).parents[2]
 
@@ -265,7 +265,7 @@ def test_a_count_past_its_limit(payload):
 
 @pytest.mark.parametrize("limit", ["MAX_PAYLOAD_BYTES", "MAX_MODEL_BYTES"])
 def test_a_program_past_a_limit(faults, program, monkeypatch, limit):
-    monkeypatch.setattr(f"buildkit.shipping.export.{limit}", 100)
+    monkeypatch.setattr(f"buildkit.programs.export.{limit}", 100)
     assert "past the limit" in faults(program)
 
 

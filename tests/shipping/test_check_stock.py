@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from buildkit.facts import Driver, Gpu
-from buildkit.shipping import check
-from buildkit.shipping.export import read_export
+from buildkit.data.facts import Driver, Gpu
+from buildkit.deploying import check
+from buildkit.programs.export import read_export
 
 FORMATS = {"1.5.1": "ETCUDAFQN3", "1.6.0": "ETCUDAFQN0"}
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from buildkit import cli, compatibility
-from buildkit.shipping import matrix
+from buildkit import cli
+from buildkit.data import compatibility
+from buildkit.projects import matrix
 
 ROOT = Path(__file__).parents[2]
 

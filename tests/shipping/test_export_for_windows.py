@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from buildkit.shipping.export import read_export
+from buildkit.programs.export import read_export
 from tests.wine import MINGW
 
 VERIFY = [sys.executable, "-m", "executorch_aoti._verify", "--platform", "windows"]

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.errors import StepError
-from buildkit.shipping.audit import audit_wheel
-from buildkit.shipping.binary import read_binary
+from buildkit.base.errors import StepError
+from buildkit.binaries.binary import read_binary
+from buildkit.building.audit import audit_wheel
 from tests.wine import MINGW
 
 pytestmark = pytest.mark.wine
@@ -113,8 +113,8 @@ def check_finds(site, wine, python):
     """Whether `buildkit check` and `bundle` find a DLL, as the loader must."""
     script = (
         "import pathlib, sys; sys.path[0] = sys.argv[1]; "
-        "from buildkit.shipping import installation, libraries; "
-        "folders = installation.Installation(pathlib.Path(sys.argv[2]), None).library_folders; "
+        "from buildkit.binaries import libraries; from buildkit.deploying import delegate; "
+        "folders = delegate.Installation(pathlib.Path(sys.argv[2]), None).library_folders; "
         "print(bool(libraries.find_library(sys.argv[3], folders)))"
     )
     command = [f"Z:{python}", "-c", script, f"Z:{ROOT}", f"Z:{site}/executorch_aoti"]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.shipping.audit import audit_wheel
-from buildkit.shipping.binary import read_binary
+from buildkit.binaries.binary import read_binary
+from buildkit.building.audit import audit_wheel
 from tests.installer.sandbox import ROOT, neutral_variables
 from tests.wine import MINGW, on_windows
 

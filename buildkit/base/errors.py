@@ -1,0 +1,34 @@
+"""The failures that a user is meant to see. Each has a cause, a fix and an exit status."""
+
+RENEW_LOGIN = (
+    "Renew the password or token: it is in the URL of the index or proxy, in ~/.netrc, in your "
+    "keyring, or in uv's UV_INDEX_<NAME>_PASSWORD."
+)
+
+
+class BuildkitError(Exception):
+    """A failure that the command line prints without a traceback."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, fix: str, *, details: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+        self.details = details
+
+
+class StepError(BuildkitError):
+    """A step was tried and failed; `details` holds the lines of its output that matter."""
+
+
+class UsageError(BuildkitError):
+    """The command line, a setting or an input file is wrong."""
+
+    exit_status = 2
+
+
+class Refusal(BuildkitError):
+    """This machine or program cannot be served."""
+
+    exit_status = 3

@@ -1,0 +1,1 @@
+"""Reads native binaries and their GPU code without loading them, and finds their libraries."""

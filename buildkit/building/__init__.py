@@ -1,0 +1,1 @@
+"""Compiles the delegate into a wheel, and audits the wheel."""

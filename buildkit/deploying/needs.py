@@ -1,0 +1,86 @@
+"""The shared libraries that running a program loads, followed to the end."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from buildkit.base.errors import Refusal
+from buildkit.base.invocation import INSTALL
+from buildkit.binaries import libraries
+from buildkit.binaries.binary import Binary, read_binary
+from buildkit.binaries.cursor import Malformed, map_file
+from buildkit.data.compatibility import release
+from buildkit.data.contract import BACKENDS
+from buildkit.deploying.delegate import Installation, library_file_name
+from buildkit.programs.export import Export
+
+# The shims that load one of NVIDIA's libraries when they are first called.
+_CUBLAS_SHIM = re.compile(r"aoti_torch_cuda_(addmm|mm|bmm|baddbmm)_out")
+_CUDNN_SHIM = "aoti_torch_cuda_convolution_nhwc"
+_OPTIONAL_CUDNN_SHIM = "aoti_torch_cuda_attention"
+_CUDNN_PART = re.compile(
+    r"lib(cudnn\w*|cublasLt|nvrtc)\.so\.\d+|libnvrtc-builtins\.so\.\d+\.\d+"
+    r"|(cudnn\w*|cublasLt|nvrtc|nvrtc-builtins)64_[\d_]+\.dll"
+)
+
+
+@dataclass
+class Needs:
+    files: dict[str, Path] = field(default_factory=dict)  # by the name that the loader asks for
+    binaries: list[Binary] = field(default_factory=list)
+    missing: set[str] = field(default_factory=set)
+
+
+def _loaded_on_demand(export: Export, installation: Installation) -> list[str]:
+    names = [library_file_name(BACKENDS[each]) for each in export.backends if each in BACKENDS]
+    if any(not name.startswith("et_copy::") for name in export.program.operators):
+        names.append(library_file_name("executorch_kernels_optimized"))
+    if cuda := installation.info.cuda:
+        major, windows = release(cuda.version)[0], os.name == "nt"
+        shims = {shim for model in export.models for shim in model.shims}
+        if any(map(_CUBLAS_SHIM.fullmatch, shims)):
+            names.append(f"cublasLt64_{major}.dll" if windows else f"libcublasLt.so.{major}")
+        cudnn = "cudnn_graph64_9.dll" if windows else "libcudnn_graph.so.9"
+        installed = libraries.find_library(cudnn, installation.library_folders)
+        if _CUDNN_SHIM in shims or (_OPTIONAL_CUDNN_SHIM in shims and installed):
+            names.append(cudnn)
+    return names
+
+
+def _loaded_by_cudnn(folders: list[Path]) -> list[tuple[str, list[Path]]]:
+    """Its own parts and the compiler of its fused kernels, as far as they are installed."""
+    files = (file for folder in folders for file in folder.glob("*"))
+    return [(file.name, [file.parent]) for file in files if _CUDNN_PART.fullmatch(file.name)]
+
+
+def _read(file: Path) -> Binary:
+    try:
+        return read_binary(map_file(file), symbols=False)
+    except Malformed as error:
+        raise Refusal(f"{file} {error}.", INSTALL) from error
+
+
+def find_needs(export: Export, installation: Installation) -> Needs:
+    """Leaves out the C and C++ runtimes and the driver, which belong to the machine."""
+    needs = Needs(binaries=[_read(installation.runner), *(each.binary for each in export.models)])
+    names = [name for binary in needs.binaries for name in binary.needed]
+    names += _loaded_on_demand(export, installation)
+    # A model's imports from this DLL are bound by the loader itself.
+    pending = [(name, list[Path]()) for name in names if name != "aoti_cuda_shims.dll"]
+    while pending:
+        name, run_path = pending.pop()
+        if name in needs.files or name in libraries.DRIVER or libraries.SYSTEM.fullmatch(name):
+            continue
+        file = libraries.find_library(name, [*installation.library_folders, *run_path])
+        if file is None:
+            needs.missing.add(name)
+            continue
+        binary = _read(file)
+        needs.files[name] = file
+        needs.binaries.append(binary)
+        pending += [(each, libraries.run_path(file, binary)) for each in binary.needed]
+        if name.startswith(("libcudnn_graph.", "cudnn_graph64")):
+            pending += _loaded_by_cudnn([file.parent, *installation.library_folders])
+    needs.missing -= set(needs.files)
+    return needs

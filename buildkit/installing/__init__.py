@@ -1,0 +1,1 @@
+"""Changes an environment as a plan says, and proves the result. It decides nothing."""

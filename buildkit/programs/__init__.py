@@ -1,0 +1,1 @@
+"""Reads exported programs, a .pte and its .ptd, without running them."""

@@ -1,1 +1,0 @@
-"""Carry out a plan. They take it as data, and decide nothing."""
