@@ -26,6 +26,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Buildkit)
+buildkit_check_includes()
 
 if(EXECUTORCH_BUILD_PYBIND)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

@@ -68,6 +68,7 @@ function(aoti_read_shims property file)
 endfunction()
 
 add_subdirectory(common)
+add_subdirectory(ops)
 add_subdirectory(host)
 if(EXECUTORCH_BUILD_CUDA)
   add_subdirectory(cuda)

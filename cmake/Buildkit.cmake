@@ -19,6 +19,7 @@ include("${CMAKE_CURRENT_LIST_DIR}/buildkit/labels.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/edges.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/graph.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/visibility.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/buildkit/includes.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/targets.cmake")
 
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _buildkit_finish)

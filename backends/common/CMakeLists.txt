@@ -29,6 +29,8 @@ buildkit_library(
   ${CMAKE_DL_LIBS}
   VISIBILITY
   //backends/...
+  WITHIN_VIEW
+  //third_party/...
 )
 target_include_directories(aoti_common PUBLIC "${PROJECT_SOURCE_DIR}/backends")
 target_compile_definitions(aoti_common PUBLIC EXPORT_AOTI_FUNCTIONS)

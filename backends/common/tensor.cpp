@@ -4,8 +4,8 @@
 #include <cstring>
 #include <new>
 
+#include "common/copy.h"
 #include "common/failure.h"
-#include "ops/copy.h"
 
 namespace executorch_aoti {
 namespace {

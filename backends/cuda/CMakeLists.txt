@@ -3,6 +3,7 @@ set(kernel_options --expt-relaxed-constexpr)
 
 add_subdirectory(platform)
 add_subdirectory(allocator)
+add_subdirectory(kernels)
 add_subdirectory(shims)
 add_subdirectory(backend)
 

@@ -28,11 +28,16 @@ buildkit_library(
   vector_math_${system}.cpp
   DEPS
   aoti_common
+  aoti_ops
   openblas::openblas
   EXPORTED_DEPS
   executorch::runtime
   VISIBILITY
   PUBLIC
+  WITHIN_VIEW
+  //backends/common:
+  //backends/ops:
+  //third_party/...
 )
 aoti_install_public(aoti_host_backend)
 aoti_read_shims(AOTI_cpu_SHIMS "${CMAKE_CURRENT_SOURCE_DIR}/shims.inc")

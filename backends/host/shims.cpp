@@ -2,10 +2,10 @@
 
 #include <torch/csrc/inductor/aoti_torch/generated/c_shim_cpu.h>
 
+#include "common/elements.h"
 #include "host/blas.h"
 #include "host/vector_math.h"
 #include "ops/convolution.h"
-#include "ops/elements.h"
 
 #define AOTI_ON_DEVICE(name) aoti_torch_cpu_##name
 static executorch_aoti::ops::HostLoop device_loop() { return {}; }

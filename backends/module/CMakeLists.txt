@@ -13,4 +13,6 @@ buildkit_library(
   VISIBILITY
   //backends/python:
   //backends/runner:
+  WITHIN_VIEW
+  //backends/common:
 )

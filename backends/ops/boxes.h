@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "common/device.h"
-#include "ops/elements.h"
+#include "common/elements.h"
 
 namespace executorch_aoti::ops {
 

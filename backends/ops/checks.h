@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/device.h"
-#include "ops/elements.h"
+#include "common/elements.h"
 
 namespace executorch_aoti::ops {
 

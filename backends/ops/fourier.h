@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "common/device.h"
-#include "ops/elements.h"
+#include "common/elements.h"
 
 namespace executorch_aoti::ops {
 

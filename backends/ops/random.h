@@ -1,8 +1,8 @@
 // Random numbers from a counter that lives on the device, so a replayed graph draws new ones.
 #pragma once
 
+#include "common/elements.h"
 #include "common/generator.h"
-#include "ops/elements.h"
 
 namespace executorch_aoti::ops {
 

@@ -6,6 +6,9 @@ buildkit_executable(
   options.cpp
   DEPS
   aoti_module
+  WITHIN_VIEW
+  //backends/common:
+  //backends/module:
 )
 if(MSVC)
   target_sources(executor_runner PRIVATE utf8.manifest)

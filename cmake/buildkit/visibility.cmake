@@ -123,6 +123,8 @@ function(_buildkit_finish)
   endforeach()
 
   _buildkit_write_graph("${nodes}")
+  _buildkit_judge_includes(report "${built}")
+  string(APPEND violations "${report}")
   if(violations)
     message(FATAL_ERROR "The target graph breaks its visibility rules:\n${violations}")
   endif()

@@ -7,6 +7,8 @@ buildkit_library(
   cuda_platform
   VISIBILITY
   PUBLIC
+  WITHIN_VIEW
+  //backends/cuda/platform:
 )
 target_sources(cuda_allocator PUBLIC FILE_SET HEADERS FILES executorch_aoti/cuda_allocator.h)
 aoti_install_public(cuda_allocator)

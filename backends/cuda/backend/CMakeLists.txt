@@ -13,6 +13,7 @@ buildkit_library(
   weight_upload.cpp
   DEPS
   aoti_common
+  aoti_cuda_kernels
   aoti_cuda_shims
   cuda_allocator
   Threads::Threads
@@ -22,6 +23,10 @@ buildkit_library(
   ${kernel_options}
   VISIBILITY
   PUBLIC
+  WITHIN_VIEW
+  //backends/common:
+  //backends/cuda/...
+  //third_party/...
 )
 target_compile_definitions(
   aoti_cuda_backend

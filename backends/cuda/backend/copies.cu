@@ -1,6 +1,6 @@
+#include "common/copy.h"
 #include "cuda/backend/copies.h"
 #include "cuda/kernels/launch.cuh"
-#include "ops/copy.h"
 
 namespace executorch_aoti::cuda {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/copy.h"
 #include "common/failure.h"
 #include "cuda/backend/copies.h"
 #include "cuda/backend/weight_upload.h"
-#include "ops/copy.h"
 
 namespace executorch_aoti::cuda {
 namespace {

@@ -14,12 +14,19 @@ buildkit_library(
   vendor.cpp
   DEPS
   aoti_common
+  aoti_cuda_kernels
+  aoti_ops
   EXPORTED_DEPS
   cuda_platform
   CUDA_OPTIONS
   ${kernel_options}
   VISIBILITY
   PUBLIC
+  WITHIN_VIEW
+  //backends/common:
+  //backends/ops:
+  //backends/cuda/kernels:
+  //backends/cuda/platform:
 )
 target_compile_definitions(aoti_cuda_shims PRIVATE USE_CUDA)
 aoti_install_public(aoti_cuda_shims)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/elements.h"
+#include "common/elements.h"
 
 namespace executorch_aoti::ops {
 
