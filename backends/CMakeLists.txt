@@ -4,9 +4,10 @@ string(TOLOWER "${CMAKE_SYSTEM_NAME}" system)
 
 # The package's neighbours in site-packages. They are searched before our own copy of the CUDA
 # runtime: a process gets only one, and torch needs the one that it came with.
-set(neighbours executorch/lib)
+include(contract.cmake)
+set(neighbours ${sdk_folder})
 if(EXECUTORCH_BUILD_CUDA)
-  list(APPEND neighbours nvidia/cu13/lib nvidia/cuda_runtime/lib nvidia/cublas/lib nvidia/cudnn/lib)
+  list(APPEND neighbours ${cuda_folders})
 endif()
 
 # What a conda compiler builds needs the C++ runtime in the environment's lib folder.

@@ -17,6 +17,7 @@ sys.path.insert(0, str(DOCS.parent))
 from buildkit.cli import command_parser  # noqa: E402
 from buildkit.commands import COMMANDS  # noqa: E402
 from buildkit.data import compatibility as table  # noqa: E402
+from buildkit.data import gpu_code  # noqa: E402
 from buildkit.data.compatibility import dotted  # noqa: E402
 
 GENERATED = "<!-- Written by `python docs/generate.py`. Change the code, and run that again. -->"
@@ -121,8 +122,11 @@ def compatibility() -> Iterator[str]:
     )
     yield (
         "Code runs on a GPU of the same major number and an equal or higher minor one. These "
-        f"Jetson chips run only their own code: {_numbers(table.STANDALONE_ARCHITECTURES)}; "
-        f"from CUDA {table.dotted(table.ORIN_JOINS_ITS_FAMILY)} on, 87 also runs its family's. "
+        f"Jetson chips run only their own code: {_numbers(gpu_code.STANDALONE_ARCHITECTURES)}; "
+        f"from CUDA {table.dotted(gpu_code.ORIN_JOINS_ITS_FAMILY)} on, 87 also runs its family's. "
+        "A model's kernels for "
+        f"{gpu_code.FIRST_ONE_CHIP_ARCHITECTURE} or later run on that one chip. "
+        "PTX runs on its own GPU and on all later ones. "
         "The lists for cu129 are assumed from cu128's."
     )
     yield "## CUDA toolkits"

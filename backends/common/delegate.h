@@ -2,15 +2,17 @@
 
 #include <executorch/runtime/backend/interface.h>
 
+#include "common/contract.h"
 #include "common/executable.h"
 
 namespace executorch_aoti {
 
-// Backend ids. The private id is as long as the stock one, so that a module can rewrite a loaded
-// program to reach our delegate even if ExecuTorch's own has taken the stock id.
-inline constexpr char kHostBackendId[] = "AotiHostBackend";
-inline constexpr char kCudaBackendId[] = "AotiCudaBackend";
-inline constexpr char kStockBackendId[] = "CudaBackend";
+using contract::kCudaBackendId;
+using contract::kHostBackendId;
+using contract::kStockBackendId;
+
+// As long as the stock id, so that a module can rewrite a loaded program to reach our delegate
+// even if ExecuTorch's own has taken that id.
 inline constexpr char kPrivateStockBackendId[] = "StockOnAoti";
 static_assert(sizeof(kStockBackendId) == sizeof(kPrivateStockBackendId));
 

@@ -51,8 +51,9 @@ class Device {
   virtual int index() const { return 0; }
   virtual void* stream() const { return nullptr; }
 
-  // As in sm_90; zero on the host.
+  // 90 for sm_90, and 13020 for CUDA 13.2's driver. Zero on the host.
   virtual uint32_t architecture() const { return 0; }
+  virtual uint32_t driver() const { return 0; }
 
   // Makes this the thread's device until the result is dropped.
   virtual std::shared_ptr<void> enter() const { return nullptr; }

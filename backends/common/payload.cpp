@@ -4,16 +4,15 @@
 #include <algorithm>
 #include <cstring>
 
+#include "common/contract.h"
 #include "common/failure.h"
+#include "common/gpu_code.h"
 
 namespace executorch_aoti {
 namespace {
 
-constexpr size_t kTagSize = 10;
-constexpr uint32_t kMaxVariants = 256;
-constexpr uint32_t kMaxEntries = 1 << 20;
-constexpr uint32_t kMaxDimensions = 64;
-constexpr uint32_t kMaxStringBytes = 1 << 16;
+using namespace contract;
+
 constexpr const char* kExportAgain = ". The .pte is damaged: copy or export it again";
 
 class Reader {
@@ -121,14 +120,23 @@ ShapeCondition read_condition(Reader& reader) {
   return condition;
 }
 
+// From one; zero for a tag that is not ours.
+size_t version_of(std::string_view tag) {
+  for (size_t index = 0; index < std::size(kOurTags); ++index) {
+    if (tag == kOurTags[index]) return index + 1;
+  }
+  return 0;
+}
+
 Payload parse_binary(std::string_view tag, Reader reader) {
   Payload payload;
-  if (tag == "BKAOTI0001" || tag == "BKAOTI0002" || tag == "BKAOTI0003") {
+  const size_t version = version_of(tag);
+  if (version > 0) {
     payload.stock = false;
     payload.variants = {read_own_variant(reader)};
-  } else if (tag == "ETCUDAFQN3") {
+  } else if (tag == kStock15Tag) {
     payload.variants.emplace_back().library_key = reader.string();
-  } else if (tag == "ETCUDAFQN0") {
+  } else if (tag == kStock16Tag) {
     payload.variants =
         reader.list(kMaxVariants, "variants", [&] { return read_stock_variant(reader); });
   } else {
@@ -138,10 +146,10 @@ Payload parse_binary(std::string_view tag, Reader reader) {
   payload.weights =
       reader.list(kMaxEntries, "weights", [&] { return read_weight(reader, payload.stock); });
   if (!payload.stock) {
-    payload.inputs = reader.list(kMaxEntries, "inputs",
-                                 [&] { return read_input_rule(reader, tag != "BKAOTI0001"); });
+    payload.inputs =
+        reader.list(kMaxEntries, "inputs", [&] { return read_input_rule(reader, version >= 2); });
   }
-  if (tag == "BKAOTI0003") {
+  if (version >= 3) {
     payload.conditions =
         reader.list(kMaxEntries, "conditions", [&] { return read_condition(reader); });
   }
@@ -157,11 +165,6 @@ Payload blob_payload(std::string_view library_key, std::string_view blob_key) {
   return payload;
 }
 
-// Code for sm_86 runs on sm_89, but not the code for sm_90a and its like, which Triton emits.
-bool runs_on(uint32_t compiled, uint32_t device) {
-  return compiled == device || (compiled < 90 && compiled / 10 == device / 10 && compiled < device);
-}
-
 }  // namespace
 
 Payload parse_payload(std::string_view bytes, const std::string& method_name) {
@@ -170,7 +173,7 @@ Payload parse_payload(std::string_view bytes, const std::string& method_name) {
     return blob_payload(prefix + "so_blob", prefix + "weights_blob");
   }
   if (bytes.size() >= kTagSize &&
-      (bytes.substr(0, 9) == "ETCUDAFQN" || bytes.substr(0, 6) == "BKAOTI")) {
+      (bytes.rfind(kStockPrefix, 0) == 0 || bytes.rfind(kOurPrefix, 0) == 0)) {
     return parse_binary(bytes.substr(0, kTagSize), Reader(bytes.substr(kTagSize)));
   }
   const size_t newline = bytes.find('\n');
@@ -180,7 +183,7 @@ Payload parse_payload(std::string_view bytes, const std::string& method_name) {
   return blob_payload(bytes.substr(0, newline), bytes.substr(newline + 1));
 }
 
-const Variant& Payload::variant_for(uint32_t architecture) const {
+const Variant& Payload::variant_for(uint32_t architecture, uint32_t driver) const {
   const Variant* best = nullptr;
   uint32_t best_rank = 0;
   std::string known;
@@ -189,7 +192,7 @@ const Variant& Payload::variant_for(uint32_t architecture) const {
     uint32_t rank = variant.ptx != 0 && variant.ptx <= architecture ? 1 : 0;
     for (uint32_t compiled : variant.architectures) {
       known += concat(known.empty() ? "sm_" : ", sm_", compiled);
-      if (!variant.fallback_only && runs_on(compiled, architecture)) {
+      if (!variant.fallback_only && runs_on(compiled, architecture, driver)) {
         rank = std::max(rank, 1 + compiled);
       }
     }

@@ -35,7 +35,7 @@ struct Payload {
   std::vector<ShapeCondition> conditions;
 
   // Real code for this architecture if there is any, else PTX that it can compile.
-  const Variant& variant_for(uint32_t architecture) const;
+  const Variant& variant_for(uint32_t architecture, uint32_t driver = 0) const;
 };
 
 Payload parse_payload(std::string_view bytes, const std::string& method_name);

@@ -10,6 +10,7 @@
 #include <system_error>
 #include <vector>
 
+#include "common/contract.h"
 #include "common/failure.h"
 #include "common/pe_binding.h"
 #include "common/platform.h"
@@ -61,14 +62,15 @@ std::vector<fs::path> library_folders() {
   // The Python extension lies at the top of the package, and all else one folder down.
   const fs::path package = file_of(self).extension() == ".pyd" ? own : own.parent_path();
   std::vector<fs::path> folders{own, package / "lib"};
-  for (const char* neighbour : {"executorch/lib", "nvidia/cu13/bin/x86_64", "nvidia/cublas/bin",
-                                "nvidia/cudnn/bin", "torch/lib"}) {
+  for (const char* neighbour : contract::kWindowsNeighbours) {
     folders.push_back(package.parent_path() / neighbour);
   }
   std::wstring toolkit(kLongestPath, L'\0');
   toolkit.resize(GetEnvironmentVariableW(L"CUDA_PATH", toolkit.data(), kLongestPath));
   if (!toolkit.empty()) {
-    for (const char* folder : {"bin/x64", "bin"}) folders.push_back(fs::path(toolkit) / folder);
+    for (const char* folder : contract::kWindowsToolkitFolders) {
+      folders.push_back(fs::path(toolkit) / folder);
+    }
   }
   return folders;
 }

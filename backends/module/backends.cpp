@@ -1,6 +1,5 @@
 #include "module/backends.h"
 
-#include <map>
 #include <mutex>
 
 #include "common/failure.h"
@@ -11,26 +10,29 @@ namespace {
 // ExecuTorch's registries have no lock of their own.
 std::mutex registry_mutex;
 
-const std::map<std::string, std::string> kLibraryByBackend = {
-    {kHostBackendId, "aoti_host_backend"},
-    {kCudaBackendId, "aoti_cuda_backend"},
-    {kPrivateStockBackendId, "aoti_cuda_backend"},
-    {"XnnpackBackend", "executorch_backend_xnnpack"},
-};
+// Empty for a backend that we cannot load.
+std::string library_of(const std::string& id) {
+  const std::string stored = id == kPrivateStockBackendId ? kStockBackendId : id;
+  for (const contract::Backend& backend : contract::kBackends) {
+    if (stored == backend.id) return backend.library;
+  }
+  return "";
+}
 
 }  // namespace
 
 const Delegate* require_backend(const std::string& id) {
   const std::lock_guard lock(registry_mutex);
-  const auto known = kLibraryByBackend.find(id);
-  const bool ours = known != kLibraryByBackend.end() && known->second.rfind("aoti_", 0) == 0;
-  if (!executorch::runtime::get_backend_class(id.c_str()) && known != kLibraryByBackend.end()) {
+  const std::string library = library_of(id);
+  // The stock id itself may be taken by ExecuTorch's own delegate.
+  const bool ours = library.rfind("aoti_", 0) == 0 && id != kStockBackendId;
+  if (!executorch::runtime::get_backend_class(id.c_str()) && !library.empty()) {
     try {
-      SharedLibrary::open(library_file_name(known->second));
+      SharedLibrary::open(library_file_name(library));
     } catch (const Failure& failure) {
-      AOTI_FAIL(NotFound, "this program needs ", known->second, ", which could not be loaded (",
+      AOTI_FAIL(NotFound, "this program needs ", library, ", which could not be loaded (",
                 failure.what(), "). Run `python install_executorch.py`",
-                known->second == "aoti_cuda_backend" ? " on a machine with CUDA" : "");
+                library == "aoti_cuda_backend" ? " on a machine with CUDA" : "");
     }
   }
   const auto* backend = executorch::runtime::get_backend_class(id.c_str());

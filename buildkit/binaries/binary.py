@@ -11,7 +11,8 @@ from typing import Any
 import pefile  # type: ignore[import-untyped]
 from elftools.elf.elffile import ELFFile
 
-from buildkit.binaries.cursor import MAX_ITEMS, Malformed
+from buildkit.binaries.cursor import Malformed
+from buildkit.data.contract import MAX_ITEMS
 
 Version = tuple[int, ...]
 

@@ -5,8 +5,7 @@ import struct
 from pathlib import Path
 from typing import Any
 
-MAX_ITEMS = 1 << 20
-MAX_TEXT_BYTES = 1 << 16
+from buildkit.data.contract import MAX_ITEMS, MAX_TEXT_BYTES
 
 
 class Malformed(Exception):

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from buildkit.binaries.cursor import MAX_ITEMS, Cursor, Malformed, window
+from buildkit.binaries.cursor import Cursor, Malformed, window
+from buildkit.data.contract import MAX_ITEMS
 
 # The magic number, version 1 and a header of 16 bytes.
 _FATBIN = re.compile(re.escape(b"\x50\xed\x55\xba\x01\x00\x10\x00"))

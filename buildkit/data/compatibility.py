@@ -29,10 +29,6 @@ OLDEST_COMPILER = {"gcc": 9, "clang": 10, "msvc": 1929}
 OLDEST_MSVC_FOR_CUDA = 1930
 # Built where no GPU says otherwise, as far as the toolkit has them. sm_80 code runs on 86 and 89.
 DEFAULT_ARCHITECTURES = (80, 90, 100, 120)
-# Jetson chips that run no other chip's code, although they share its major number.
-STANDALONE_ARCHITECTURES = (53, 62, 72, 87, 101)
-# From this release on, Orin (87) is no longer one of them.
-ORIN_JOINS_ITS_FAMILY = (13, 2)
 # Code from any toolkit of a major version runs on this driver or a newer one.
 DRIVER_FLOOR = {12: 525, 13: 580}
 # Triton compiles for no older GPU, so no model can be exported on one.
@@ -184,16 +180,6 @@ def closest_variants(toolkit: Release, variants: Iterable[str]) -> list[str]:
     return sorted(
         family, key=lambda name: (family[name] > toolkit, abs(family[name][1] - toolkit[1]))
     )
-
-
-def code_for(gpu: int, architectures: Iterable[int], cuda: Release = (0, 0)) -> int | None:
-    """The best of `architectures` whose machine code runs on a GPU: same major, minor no higher."""
-    family = {sm for sm in architectures if sm // 10 == gpu // 10 and sm <= gpu}
-    if gpu in family:
-        return gpu
-    if gpu in STANDALONE_ARCHITECTURES and not (gpu == 87 and cuda >= ORIN_JOINS_ITS_FAMILY):
-        return None
-    return max(family.difference(STANDALONE_ARCHITECTURES), default=None)
 
 
 def channel_url(base: str, channel: str, variant: str) -> str:

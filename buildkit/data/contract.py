@@ -1,12 +1,45 @@
-"""What buildkit and the delegate must agree on."""
+"""What buildkit, the delegate's C++, its build and its Python package must all agree on.
+
+The other three get these values from backends/generate.py: run it after a change here.
+"""
 
 DISTRIBUTION = "executorch-aoti"
 
-# By backend id: the device of each of ours, and the library of each that the runner can load.
-DEVICES = {"AotiHostBackend": "cpu", "AotiCudaBackend": "cuda", "CudaBackend": "cuda"}
+HOST_BACKEND = "AotiHostBackend"
+CUDA_BACKEND = "AotiCudaBackend"
+STOCK_BACKEND = "CudaBackend"  # of ExecuTorch's own CUDA partitioner
+# By backend id: the device of each that we serve, and the library of each that the runner can load.
+DEVICES = {HOST_BACKEND: "cpu", CUDA_BACKEND: "cuda", STOCK_BACKEND: "cuda"}
 BACKENDS = {
-    "AotiHostBackend": "aoti_host_backend",
-    "AotiCudaBackend": "aoti_cuda_backend",
-    "CudaBackend": "aoti_cuda_backend",
+    HOST_BACKEND: "aoti_host_backend",
+    CUDA_BACKEND: "aoti_cuda_backend",
+    STOCK_BACKEND: "aoti_cuda_backend",
     "XnnpackBackend": "executorch_backend_xnnpack",
 }
+
+# A payload's tag. docs/architecture.md has the fields, and tests/contract holds both readers to
+# the same payloads. An unknown tag with one of these prefixes is of a newer release.
+TAG_BYTES = 10
+OUR_PREFIX = "BKAOTI"
+OUR_TAGS = ("BKAOTI0001", "BKAOTI0002", "BKAOTI0003")  # the exporter writes the last
+STOCK_PREFIX = "ETCUDAFQN"
+STOCK_1_5 = "ETCUDAFQN3"
+STOCK_1_6 = "ETCUDAFQN0"
+
+MAX_VARIANTS = 256
+MAX_DIMENSIONS = 64
+MAX_ITEMS = 1 << 20
+MAX_TEXT_BYTES = 1 << 16
+
+# The folders of site-packages in which the delegate finds its neighbours' libraries.
+SDK_FOLDER = "executorch/lib"
+CUDA_FOLDERS = {
+    "linux": (
+        "nvidia/cu13/lib",
+        "nvidia/cuda_runtime/lib",
+        "nvidia/cublas/lib",
+        "nvidia/cudnn/lib",
+    ),
+    "windows": ("nvidia/cu13/bin/x86_64", "nvidia/cublas/bin", "nvidia/cudnn/bin", "torch/lib"),
+}
+WINDOWS_TOOLKIT_FOLDERS = ("bin/x64", "bin")  # under CUDA_PATH

@@ -8,8 +8,10 @@ from buildkit.binaries import libraries
 from buildkit.binaries.binary import Version
 from buildkit.binaries.fatbin import DeviceCode
 from buildkit.binaries.wording import some
+from buildkit.data.compatibility import release
 from buildkit.data.contract import BACKENDS
 from buildkit.data.facts import Driver
+from buildkit.data.gpu_code import model_runs
 from buildkit.deploying.delegate import Installation
 from buildkit.deploying.needs import Needs
 from buildkit.programs.export import Export, Partition
@@ -99,12 +101,6 @@ def check_runtimes(export: Export, provided: Mapping[str, Version]) -> Finding:
     return Finding("runtime", libraries.spelled(floors) or "no version is asked for")
 
 
-def _runs_on(code: DeviceCode, gpu: int) -> bool:
-    # Code for sm_86 runs on sm_89. From sm_90 on, Triton emits code for one chip alone.
-    older = (sm < 90 and sm // 10 == gpu // 10 and sm < gpu for sm in code.native)
-    return gpu in code.native or any(older) or any(ptx <= gpu for ptx in code.ptx)
-
-
 def _code(partition: Partition) -> DeviceCode:
     """What the payload says or, since executorch 1.5 does not, what the models hold."""
     pairs = zip(partition.payload.variants, partition.models, strict=True)
@@ -120,8 +116,10 @@ def check_gpu(export: Export, driver: Driver) -> Finding:
     if driver.state != "working" or not driver.visible_gpus:
         fix = "Run it on a machine with an NVIDIA GPU; `buildkit doctor` checks this one's driver."
         return Finding("architecture", f"it has code for {codes[0]}, and no GPU works here", fix)
+    cuda = release(driver.cuda or "")
     for gpu in driver.visible_gpus:
-        if (sm := gpu.architecture) and all(_runs_on(code, sm) for code in codes if code):
+        sm = gpu.architecture
+        if sm and all(model_runs(sm, cuda, code.native, code.ptx) for code in codes if code):
             return Finding("architecture", f"{codes[0]} runs on {gpu.name} (sm_{sm})")
     first = driver.visible_gpus[0]
     message = f"it has code for {codes[0]}, and {first.name} is sm_{first.architecture or '?'}"

@@ -10,7 +10,7 @@ import cattrs
 
 from buildkit.base.errors import Refusal
 from buildkit.base.invocation import INSTALL
-from buildkit.data.contract import DISTRIBUTION
+from buildkit.data.contract import CUDA_FOLDERS, DISTRIBUTION, SDK_FOLDER, WINDOWS_TOOLKIT_FOLDERS
 from buildkit.data.facts import Python
 
 
@@ -41,15 +41,13 @@ class Installation:
 
     @property
     def library_folders(self) -> list[Path]:
-        """Where the backends look, as their run paths and platform_windows.cpp have it."""
-        site = self.folder.parent
-        folders = [self.folder / "lib", self.folder / "bin", site / "executorch/lib"]
-        for wheel in ("cu13", "cublas", "cudnn"):
-            folders += [site / "nvidia" / wheel / each for each in ("lib", "bin", "bin/x86_64")]
-        if os.name == "nt":
-            folders.append(site / "torch/lib")
-            if toolkit := os.environ.get("CUDA_PATH"):
-                folders += [Path(toolkit, "bin/x64"), Path(toolkit, "bin")]
+        """Where the backends look."""
+        windows = os.name == "nt"
+        neighbours = (SDK_FOLDER, *CUDA_FOLDERS["windows" if windows else "linux"])
+        folders = [self.folder / "lib", self.folder / "bin"]
+        folders += [self.folder.parent / each for each in neighbours]
+        if windows and (toolkit := os.environ.get("CUDA_PATH")):
+            folders += [Path(toolkit, each) for each in WINDOWS_TOOLKIT_FOLDERS]
         return folders
 
 

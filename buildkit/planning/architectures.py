@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from buildkit.base.errors import Refusal, UsageError
 from buildkit.data import compatibility
-from buildkit.data.compatibility import Release, code_for, dotted, release
+from buildkit.data.compatibility import Release, dotted, release
 from buildkit.data.facts import Gpu, Machine, Toolkit
+from buildkit.data.gpu_code import code_for, runs
 from buildkit.data.settings import ARCHITECTURE_SETTINGS, first_set
 from buildkit.planning.notes import Notes
 
@@ -99,9 +100,14 @@ def _lacking(toolkit: Toolkit, row: compatibility.Cuda, sm: int, who: str) -> Re
 
 
 def _runs(gpu: int, built: list[Architecture], cuda: Release, can_jit: bool) -> bool:
-    real = [each.sm for each in built if each.real and (each.suffix != "a" or each.sm == gpu)]
-    by_ptx = any(each.ptx and not each.suffix and each.sm <= gpu for each in built)
-    return code_for(gpu, real, cuda) is not None or (by_ptx and can_jit)
+    real = [each for each in built if each.real]
+    return runs(
+        gpu,
+        cuda,
+        family=[each.sm for each in real if each.suffix != "a"],
+        one_chip=[each.sm for each in real if each.suffix == "a"],
+        ptx=[each.sm for each in built if each.ptx and not each.suffix and can_jit],
+    )
 
 
 def choose(

@@ -10,12 +10,12 @@ from buildkit.data import compatibility
 from buildkit.data.compatibility import (
     Release,
     closest_variants,
-    code_for,
     dotted,
     release,
     variant_cuda,
 )
 from buildkit.data.facts import Gpu
+from buildkit.data.gpu_code import code_for
 from buildkit.data.plan import Offer
 from buildkit.planning.architectures import describe
 from buildkit.planning.notes import Notes

@@ -13,7 +13,7 @@ from buildkit.binaries.binary import Binary, read_binary
 from buildkit.binaries.cursor import Malformed
 from buildkit.binaries.fatbin import DeviceCode, device_code
 from buildkit.binaries.wording import some
-from buildkit.data.contract import DEVICES
+from buildkit.data.contract import DEVICES, STOCK_BACKEND
 from buildkit.programs.payload import Payload, read_payload
 from buildkit.programs.program import MAX_DELEGATES, Delegate, Program, read_data, read_program
 
@@ -78,7 +78,7 @@ def _data_path(path: Path, program: Program) -> Path:
     """The .ptd that the runtime would take or, if none is there, the one that should be."""
     candidates = [path.with_suffix(".ptd")]
     for delegate in program.delegates:
-        stock, name = delegate.backend == "CudaBackend", _spec(delegate, "data_name")
+        stock, name = delegate.backend == STOCK_BACKEND, _spec(delegate, "data_name")
         if stock or name:
             beside = path.parent / PurePath(f"{name or 'aoti_cuda_blob'}.ptd").name
             candidates.insert(0 if stock else len(candidates), beside)

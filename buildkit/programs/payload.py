@@ -1,19 +1,14 @@
 """A delegate's own bytes: which compiled model it loads, and which weights that takes.
 
-backends/common/payload.cpp reads the same formats at run time, with the same limits.
+backends/common/payload.cpp reads the same formats at run time, and tests/contract compares them.
 """
 
 from dataclasses import dataclass, field
 
-from buildkit.binaries.cursor import MAX_TEXT_BYTES, Cursor, Malformed
+from buildkit.binaries.cursor import Cursor, Malformed
 from buildkit.binaries.fatbin import DeviceCode
-
-# With the bytes that follow an input's dimensions.
-OURS = {"BKAOTI0001": 0, "BKAOTI0002": 16, "BKAOTI0003": 16}
-STOCK_1_5 = "ETCUDAFQN3"
-STOCK_1_6 = "ETCUDAFQN0"
-_MAX_VARIANTS = 256
-_MAX_DIMENSIONS = 64
+from buildkit.data import contract
+from buildkit.data.contract import MAX_DIMENSIONS, MAX_TEXT_BYTES, MAX_VARIANTS, OUR_TAGS, TAG_BYTES
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,7 @@ def _code(native: list[int], ptx: int) -> DeviceCode:
 
 def _own_variant(cursor: Cursor) -> Variant:
     key = cursor.text()
-    native = [cursor.number("I") for _ in range(cursor.count("architectures", _MAX_VARIANTS))]
+    native = [cursor.number("I") for _ in range(cursor.count("architectures", MAX_VARIANTS))]
     return Variant(key, _code(native, cursor.number("I")))
 
 
@@ -56,24 +51,26 @@ def _stock_variant(cursor: Cursor) -> Variant:
 
 def _weight(cursor: Cursor, trailing_bytes: int) -> Weight:
     weight = Weight(cursor.text(), cursor.text(), cursor.unpack("Q16x")[0])
-    cursor.take(16 * cursor.count("dimensions", _MAX_DIMENSIONS) + trailing_bytes)
+    cursor.take(16 * cursor.count("dimensions", MAX_DIMENSIONS) + trailing_bytes)
     return weight
 
 
 def _binary(tag: str, cursor: Cursor) -> Payload:
-    if tag in OURS:
+    version = OUR_TAGS.index(tag) + 1 if tag in OUR_TAGS else 0
+    if version:
         variants = [_own_variant(cursor)]
-    elif tag == STOCK_1_5:
+    elif tag == contract.STOCK_1_5:
         variants = [Variant(cursor.text())]
-    elif tag == STOCK_1_6:
-        variants = [_stock_variant(cursor) for _ in range(cursor.count("variants", _MAX_VARIANTS))]
+    elif tag == contract.STOCK_1_6:
+        variants = [_stock_variant(cursor) for _ in range(cursor.count("variants", MAX_VARIANTS))]
     else:
         raise Malformed(f"has the payload format {tag!r}, which is newer than this toolkit")
-    weights = [_weight(cursor, int(tag in OURS)) for _ in range(cursor.count("weights"))]
-    for _ in range(cursor.count("inputs") if tag in OURS else 0):
+    weights = [_weight(cursor, int(version > 0)) for _ in range(cursor.count("weights"))]
+    for _ in range(cursor.count("inputs") if version else 0):
         cursor.take(4)
-        cursor.take(20 * cursor.count("dimensions", _MAX_DIMENSIONS) + OURS[tag])
-    for _ in range(cursor.count("conditions") if tag == "BKAOTI0003" else 0):
+        cursor.take(20 * cursor.count("dimensions", MAX_DIMENSIONS))
+        cursor.take(16 if version >= 2 else 0)  # the lowest and the highest value
+    for _ in range(cursor.count("conditions") if version >= 3 else 0):
         cursor.text()
         cursor.take(9 * cursor.count("steps in a condition"))
     if cursor.position != len(cursor.data) or not variants:
@@ -82,9 +79,9 @@ def _binary(tag: str, cursor: Cursor) -> Payload:
 
 
 def read_payload(data: memoryview, method: str) -> Payload:
-    tag = str(data[:10], "ascii", "replace")
-    if len(tag) == 10 and tag.startswith(("BKAOTI", "ETCUDAFQN")):
-        return _binary(tag, Cursor(data, 10))
+    tag = str(data[:TAG_BYTES], "ascii", "replace")
+    if len(tag) == TAG_BYTES and tag.startswith((contract.OUR_PREFIX, contract.STOCK_PREFIX)):
+        return _binary(tag, Cursor(data, TAG_BYTES))
     keys = str(data[:MAX_TEXT_BYTES], "utf-8", "replace").split("\n")
     if not data:
         keys = [f"{method}_{key}" if method else key for key in ("so_blob", "weights_blob")]

@@ -6,6 +6,7 @@
 #include "common/device.h"
 #include "cuda/backend/cuda_queue.h"
 #include "cuda/backend/graph_cache.h"
+#include "cuda/kernels/overlap_support.h"
 
 namespace executorch_aoti::cuda {
 
@@ -18,6 +19,7 @@ class CudaDevice final : public Device {
   int index() const override { return index_; }
   void* stream() const override { return line().stream(); }
   uint32_t architecture() const override { return architecture_; }
+  uint32_t driver() const override { return driver_version(); }
   std::shared_ptr<void> enter() const override { return std::make_shared<DeviceGuard>(index_); }
   Place locate(const void* data) const override;
 

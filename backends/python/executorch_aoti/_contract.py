@@ -1,0 +1,7 @@
+"""Written by backends/generate.py from buildkit/data/. Make changes there."""
+
+HOST_BACKEND = "AotiHostBackend"
+CUDA_BACKEND = "AotiCudaBackend"
+DEVICES = {"AotiHostBackend": "cpu", "AotiCudaBackend": "cuda", "CudaBackend": "cuda"}
+PAYLOAD_TAG = b"BKAOTI0003"
+SDK_FOLDER = "executorch/lib"
