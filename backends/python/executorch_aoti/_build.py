@@ -8,6 +8,7 @@ from importlib import import_module, metadata, resources, util
 from pathlib import Path
 from typing import Any
 
+from executorch_aoti._contract import SDK_FOLDER
 from executorch_aoti._errors import Error
 
 REBUILD = "Run `python install_executorch.py` (or `buildkit install`) again"
@@ -53,7 +54,7 @@ def register_backends() -> None:
     if not HAS_EXTENSION:
         return
     if sys.platform == "win32":
-        for folder in (FOLDER / "lib", FOLDER.parent / "executorch" / "lib"):
+        for folder in (FOLDER / "lib", FOLDER.parent / SDK_FOLDER):
             os.add_dll_directory(str(folder))
     native().register_host_backend()
     if INFO["cuda"] and not native().register_cuda_backend():

@@ -18,10 +18,9 @@ from typing import Any
 import numpy
 
 import executorch_aoti
-from executorch_aoti import Error, _build
+from executorch_aoti import Error, _build, _contract
 
 TOLERANCE = 1e-4
-BACKENDS = {"AotiHostBackend": "cpu", "AotiCudaBackend": "cuda", "CudaBackend": "cuda"}
 CALLS = 3  # The third one replays a captured graph.
 
 
@@ -96,7 +95,7 @@ def check(folder: Path) -> dict[str, object]:
     ]
     if not all(error <= TOLERANCE for error in errors):
         raise Error(f"the outputs differ from eager PyTorch's by {errors}, past {TOLERANCE}")
-    device = BACKENDS[backends[0]]
+    device = _contract.DEVICES[backends[0]]
     return {
         "ok": True,
         "device": device,

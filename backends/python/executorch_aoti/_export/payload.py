@@ -10,13 +10,13 @@ from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.tensor import scalar_type_enum
 
+from executorch_aoti._contract import PAYLOAD_TAG
 from executorch_aoti._export import sizes
 from executorch_aoti._export.aten_graph import AtenModel
 from executorch_aoti._export.inductor import Compiled
 from executorch_aoti._export.settings import Settings
 from executorch_aoti._export.shape_conditions import Condition
 
-_TAG = b"BKAOTI0003"
 _ALIGNMENT = 64  # So that the host flavour can use weights where they are mapped.
 
 _Item = TypeVar("_Item")
@@ -33,7 +33,7 @@ def package(
     library_key = f"{hashlib.sha256(compiled.library).hexdigest()}_so_blob"
     store.add_named_data(library_key, compiled.library)
     # Even a model without weights gets a .ptd, so that there is always the same pair to ship.
-    store.add_named_data("aoti_format", _TAG, external_tag=settings.data_name)
+    store.add_named_data("aoti_format", PAYLOAD_TAG, external_tag=settings.data_name)
 
     tensors = compiled.weights | model.state
 
@@ -53,7 +53,7 @@ def package(
         for example, values in zip(model.inputs, model.value_ranges, strict=True)
     ]
     parts = (
-        _TAG,
+        PAYLOAD_TAG,
         _string(library_key),
         _list(compiled.architectures, lambda each: struct.pack("<I", each)),
         struct.pack("<I", compiled.ptx),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from executorch.exir.backend.compile_spec_schema import CompileSpec
 
-from executorch_aoti import _build
+from executorch_aoti import _build, _contract
 from executorch_aoti._errors import Error, InputError
 from executorch_aoti._export import platforms
 
@@ -63,7 +63,7 @@ class Settings:
 
     @property
     def backend_id(self) -> str:
-        return "AotiCudaBackend" if self.device == "cuda" else "AotiHostBackend"
+        return _contract.CUDA_BACKEND if self.device == "cuda" else _contract.HOST_BACKEND
 
     def runtime_specs(self) -> list[CompileSpec]:
         gpu = [] if self.gpu is None else [CompileSpec("target_device", b"cuda:%d" % self.gpu)]
