@@ -1,4 +1,5 @@
 import functools
+import re
 import shutil
 import subprocess
 import sys
@@ -7,7 +8,22 @@ from pathlib import Path
 
 import pytest
 
-STOCK_ARCHIVES = Path(__file__).parent / "data" / "stock"
+TESTS = Path(__file__).parent
+STOCK_ARCHIVES = TESTS / "data" / "stock"
+# `-m gpu` imports no others, so a GPU machine needs none of the tools that they use.
+WITH_GPU_TESTS = [
+    TESTS / name
+    for name in ("backend", "docs", "shipping/test_bundle.py", "shipping/test_consumer.py")
+]
+
+
+def may_hold_gpu_tests(path):
+    return any(path.is_relative_to(each) or each.is_relative_to(path) for each in WITH_GPU_TESTS)
+
+
+def pytest_ignore_collect(collection_path, config):
+    only_gpu = re.fullmatch(r"gpu( and (not )?(\w+|\([^()]*\)))*", config.option.markexpr)
+    return True if only_gpu and not may_hold_gpu_tests(collection_path) else None
 
 
 @functools.cache
@@ -21,6 +37,8 @@ def has_gpu():
 @pytest.hookimpl(tryfirst=True)  # xdist reads its groups in the same hook.
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.get_closest_marker("gpu") and not may_hold_gpu_tests(item.path):
+            raise pytest.UsageError(f"`-m gpu` would miss {item.nodeid}: see WITH_GPU_TESTS")
         # One worker makes the exports that these share, and has the GPU to itself.
         if item.path.parent.name == "backend" or item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.xdist_group("backend"))

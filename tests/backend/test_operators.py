@@ -2,6 +2,9 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from buildkit.binaries.fatbin import device_code
+from buildkit.programs.payload import read_payload
+from buildkit.programs.program import read_program
 from tests.backend.checks import CALLS, error, slow_on_the_host
 
 
@@ -36,6 +39,14 @@ def test_every_case_matches_eager_in_bfloat16(device, half_operators):
 @pytest.mark.gpu
 def test_autotuning_and_another_architecture_in_float16(tuned_products):
     assert wrong_cases(tuned_products, 3e-3) == {}
+    # This GPU runs only its own code, so the other's is looked for in the file.
+    major, minor = torch.cuda.get_device_capability()
+    wanted = {10 * major + minor, 100}
+    program = read_program(tuned_products.path)
+    (variant,) = read_payload(program.delegates[0].payload, "forward").variants
+    held = device_code(program.named_data[variant.library_key])
+    assert (held.native, held.ptx) == (wanted, {min(wanted)})
+    assert variant.code == held
 
 
 def test_random_numbers_are_new_on_every_call(device, awkward):

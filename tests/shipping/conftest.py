@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from buildkit import cli
+from buildkit import bootstrap, cli
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +23,8 @@ def program(verified_program, tmp_path):
 @pytest.fixture
 def buildkit(capsys):
     """Runs a command with --json, and returns its exit status and its document."""
+    # Where nox did not make the environment, an install has left them in buildkit's cache.
+    bootstrap.ensure_dependencies(["--offline", "--no-deps"])
 
     def run(*arguments):
         status = cli.main([*map(str, arguments), "--json"])

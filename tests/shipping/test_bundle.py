@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 
-from buildkit.binaries import libraries
-
 
 def run_moved(buildkit, source, tmp_path):
     """Bundles a program, moves it, runs it, and says what it loaded from inside and outside."""
+    from buildkit.binaries import libraries  # once the fixture has found its dependencies
+
     assert buildkit("bundle", source / "model.pte", tmp_path / "made")[0] == 0
     bundle = (tmp_path / "made").rename(tmp_path / "it's $moved")
     # The driver's own folder may be on this path, in a container.

@@ -76,3 +76,16 @@ def test_a_gpu_session_stops_before_it_installs_where_there_is_no_gpu():
 def test_pre_commit_pins_what_lint_pins(hook):
     (pin,) = hook["additional_dependencies"]
     assert f'"{pin}"' in (ROOT / "noxfile.py").read_text()
+
+
+def test_the_gpu_tests_are_collected_without_the_other_tests_tools():
+    absent = ["nox", "uv", "hatchling", "hypothesis", "build", "scikit_build_core"]
+    absent += ["cattrs", "elftools", "pefile", "tomli_w"]
+    script = f"import sys, pytest; sys.modules.update(dict.fromkeys({absent})); "
+    script += "sys.exit(pytest.main(['-m', 'gpu', '--collect-only', '-q']))"
+    env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
+    assert "test_stock.py::" in done.stdout and "test_a_moved_cuda_bundle_runs" in done.stdout

@@ -1,14 +1,17 @@
 """Record this folder's archive for the installed ExecuTorch. It needs a GPU.
 
+    eval "$(python -m buildkit env)"
     python -m tests.data.stock.record FOLDER
 
 Each program is tiny and seeded, and comes with an input and eager PyTorch's outputs for it.
 """
 
+import argparse
 import multiprocessing
 import sys
 import tarfile
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -17,7 +20,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks import contenders, stock
+from benchmarks import stock
 from examples.int4 import Int4Linear
 
 RELEASE = metadata.version("executorch").partition("+")[0]
@@ -85,6 +88,9 @@ class Fallbacks(nn.Module):
         ]
 
 
+KINDS = (Dynamic, Bfloat16, Fallbacks)
+
+
 def record(kind, folder):
     torch.manual_seed(0)
     model, x = kind().cuda().eval(), torch.randn(kind.shape)
@@ -92,24 +98,26 @@ def record(kind, folder):
     fresh = kind().cuda().eval()
     with torch.no_grad():
         outputs = model(x.cuda())
-    contenders.skip_instruction_set_probes()
     stock.export(fresh.cpu(), (x,), folder, kind.dynamic)
     numpy.save(folder / "input_0.npy", x.numpy())
     for index, output in enumerate(outputs):
         numpy.save(folder / f"expected_{index}.npy", output.cpu().numpy())
 
 
-if __name__ == "__main__":
+def main():
+    parser = argparse.ArgumentParser(description="Record the stock programs' archive.")
+    parser.add_argument("folder", type=Path, help="where RELEASE.tar.xz goes")
+    folder = parser.parse_args().folder
+    if not torch.cuda.is_available():
+        sys.exit("error: ExecuTorch's CUDA partitioner needs a GPU, and torch sees none.")
+    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        context = multiprocessing.get_context("spawn")
-        workers = [
-            context.Process(target=record, args=(kind, Path(scratch, kind.__name__.lower())))
-            for kind in (Dynamic, Bfloat16, Fallbacks)
-        ]
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join()
-        with tarfile.open(Path(sys.argv[1], f"{RELEASE}.tar.xz"), "w:xz") as archive:
+        # A worker's failure is raised here, before an archive that lacks its program is written.
+        with ProcessPoolExecutor(len(KINDS), multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(record, KINDS, [Path(scratch, kind.__name__.lower()) for kind in KINDS]))
+        with tarfile.open(folder / f"{RELEASE}.tar.xz", "w:xz") as archive:
             archive.add(scratch, RELEASE)
-    sys.exit(any(worker.exitcode for worker in workers))
+
+
+if __name__ == "__main__":
+    main()
