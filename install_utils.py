@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-# An older Python cannot read the toolkit, and gets only as far as python_is_compatible().
+# An older Python cannot read buildkit, and gets only as far as python_is_compatible().
 _CAN_READ_BUILDKIT = sys.version_info >= (3, 10)
 if _CAN_READ_BUILDKIT:
     sys.path.insert(0, str(Path(__file__).absolute().parent))

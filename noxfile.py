@@ -36,10 +36,17 @@ JOBS = {job.toolkit: job for job in matrix.jobs() if job.os == SYSTEM}
 # The oldest pair serves the most machines.
 DEFAULT = next(iter(JOBS.values()))
 
-TOOLKIT = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
+DEPENDENCIES = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
 TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "nox", "pyyaml", "uv"]
 TEST_TOOLS += ["filelock", "pytest", "pytest-xdist"]
 SIDE_BY_SIDE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup"]
+QUICK_TESTS = [
+    *map(str, sorted(ROOT.glob("tests/installer/test_plan_*.py"))),
+    *(f"tests/installer/test_{name}.py" for name in ("doctor", "input", "probing", "references")),
+    *(f"tests/cmake/test_{name}.py" for name in ("includes", "visibility")),
+    "tests/docs/test_docs.py",
+    "--deselect=tests/docs/test_docs.py::test_marked_blocks_run",
+]
 WINE_TOOLS = ["cmake", "pytest", "scikit-build-core", "uv"]
 WINE_TESTS = ["tests/installer/test_wine.py", "tests/shipping/test_windows.py"]
 WINE_TESTS += ["tests/shipping/test_windows_wheel.py"]
@@ -82,7 +89,7 @@ def require_gpu(session: nox.Session) -> None:
 
 def run_pytest(session: nox.Session, *options: str, executorch: str = DEFAULT.executorch) -> None:
     python = install_product(session, executorch)
-    add_packages(session, python, *TOOLKIT, *TEST_TOOLS, *requirements_to_build())
+    add_packages(session, python, *DEPENDENCIES, *TEST_TOOLS, *requirements_to_build())
     # Or each process that a test starts would compile much of torch again.
     keep_bytecode = {"PYTHONDONTWRITEBYTECODE": None}
     session.run(python, "-m", "pytest", *options, *session.posargs, env=keep_bytecode)
@@ -98,6 +105,13 @@ def tests(session: nox.Session, executorch: str) -> None:
         if subprocess.call(plan, stdout=subprocess.DEVNULL) == errors.Refusal.exit_status:
             session.skip(f"executorch {executorch} cannot be installed here, as said above")
     run_pytest(session, *SIDE_BY_SIDE, executorch=executorch)
+
+
+@nox.session
+def quick(session: nox.Session) -> None:
+    """Run the tests that need no torch and make no install. Arguments after -- go to pytest."""
+    session.install(*DEPENDENCIES, *TEST_TOOLS, "scikit-build-core")
+    session.run("pytest", *QUICK_TESTS, *session.posargs)
 
 
 @product_session
@@ -122,7 +136,7 @@ def sanitize(session: nox.Session) -> None:
 @nox.session
 def check_table(session: nox.Session) -> None:
     """Compare the compatibility table with the real package indexes."""
-    session.install(*TOOLKIT, *TEST_TOOLS)
+    session.install(*DEPENDENCIES, *TEST_TOOLS)
     session.run("pytest", "-m", "indexes", "tests/installer", *session.posargs)
 
 
@@ -203,7 +217,7 @@ def vendor_headers(session: nox.Session, nvcc: str) -> list[Path]:
 
 def build_wheel(session: nox.Session, job: matrix.Job, name: str, nvcc: str | None) -> None:
     """Compile the delegate against unpacked wheels into dist/backends/NAME, and audit it."""
-    session.install(*TOOLKIT, *requirements_to_build(), "build", "cmake", "ninja")
+    session.install(*DEPENDENCIES, *requirements_to_build(), "build", "cmake", "ninja")
     packages = [unpack(session, f"torch=={job.torch}")]
     packages += [unpack(session, f"executorch=={job.executorch}")]
     defines = ["EXECUTORCH_BUILD_CUDA=OFF"]
@@ -256,7 +270,7 @@ def build_cuda_with(session: nox.Session, toolkit: str) -> None:
 
 @nox.session
 def package(session: nox.Session) -> None:
-    """Fill dist/release: the toolkit, and an archive of each folder of wheels in dist/backends."""
+    """Fill dist/release: buildkit, and an archive of each folder of wheels in dist/backends."""
     session.install("build")
     session.run("python", "-m", "build", "--outdir", "dist/release")
     # Wheels for different toolkits have the same file name.
@@ -292,12 +306,12 @@ def start_wine(session: nox.Session, name: str) -> Path:
 
 @nox.session
 def wine(session: nox.Session) -> None:
-    """Under Wine, test the toolkit and the platform layer, and audit a wheel built by MinGW."""
+    """Under Wine, test buildkit and the platform layer, and audit a wheel built by MinGW."""
     python = start_wine(session, "wine")
-    session.install(*TOOLKIT, *WINE_TOOLS)
+    session.install(*DEPENDENCIES, *WINE_TOOLS)
     pip = ["uv", "pip", "install", "--quiet", "--python-platform", "windows"]
     pip += ["--python-version", "3.11", "--only-binary", ":all:", "--target"]
-    session.run_install(*pip, python / "Lib/site-packages", *TOOLKIT)
+    session.run_install(*pip, python / "Lib/site-packages", *DEPENDENCIES)
     packages = python / "build-packages"
     tools = [*requirements_to_build(), "cmake", "ninja", "cuda-toolkit[cudart,crt]==13.2.*"]
     session.run_install(*pip, packages, *tools)
@@ -325,7 +339,7 @@ def wine_msvc(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check formats, types, import layers and workflows."""
-    session.install(*LINTERS, *TOOLKIT, "scikit-build-core")
+    session.install(*LINTERS, *DEPENDENCIES, "scikit-build-core")
     listed = subprocess.check_output(["git", "ls-files"], text=True).splitlines()
     native = [name for name in listed if name.endswith((".cpp", ".cu", ".cuh", ".h"))]
     cmake = [name for name in listed if name.endswith((".cmake", ".cmake.in", "CMakeLists.txt"))]

@@ -1,4 +1,4 @@
-"""Makes the toolkit's own dependencies importable on a bare Python.
+"""Makes buildkit's own dependencies importable on a bare Python.
 
 Those that are missing go into a private folder in the cache, never into the user's environment.
 """

@@ -1,4 +1,4 @@
-# A tag drafts a release with the toolkit and a backend wheel for each job of the matrix.
+# A tag drafts a release with buildkit and a backend wheel for each job of the matrix.
 name: Release
 
 on:

@@ -1,11 +1,11 @@
-"""How this user starts the toolkit, so that a command in a message can be pasted."""
+"""How this user starts buildkit, so that a command in a message can be pasted."""
 
 import os
 import shlex
 import sys
 from pathlib import Path
 
-# A checkout puts no `buildkit` on PATH, and an installed toolkit has no scripts.
+# A checkout puts no `buildkit` on PATH, and an installed copy has no scripts.
 _INSTALLED = Path(sys.argv[0]).stem == "buildkit"
 COMMAND = "buildkit" if _INSTALLED else "python -m buildkit"
 INSTALL = "buildkit install" if _INSTALLED else "python install_executorch.py"

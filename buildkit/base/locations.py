@@ -19,7 +19,7 @@ def is_checkout() -> bool:
 
 
 def source_root() -> Path:
-    """The CMake project: a copy inside an installed toolkit, or else the checkout."""
+    """The CMake project: a copy inside an installed buildkit, or else the checkout."""
     return _PACKAGE.parent if is_checkout() else _CARRIED_SOURCES
 
 

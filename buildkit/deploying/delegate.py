@@ -65,7 +65,7 @@ def find_installation(python: Python) -> Installation:
     except (OSError, ValueError, cattrs.BaseValidationError) as error:
         raise Refusal(f"The backend in {folder} is damaged: {error}", INSTALL) from error
     if info.format != 1:
-        raise Refusal(f"The backend in {folder} is newer than this toolkit.", "Update buildkit.")
+        raise Refusal(f"The backend in {folder} is newer than this buildkit.", "Update buildkit.")
     executorch = python.packages.get("executorch", "none").partition("+")[0]
     if executorch != info.executorch:
         message = f"The backend was built for executorch {info.executorch}, not {executorch}."

@@ -20,7 +20,7 @@ def as_url(location: str) -> str:
 
 
 def pip_command(python: str) -> list[str]:
-    """The toolkit's own pip, so the target needs none."""
+    """buildkit's own pip, so the target needs none."""
     spec = importlib.util.find_spec("pip")
     program = Path(spec.origin if spec and spec.origin else "").parent
     return [sys.executable, str(program), "--python", python]

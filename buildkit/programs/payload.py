@@ -64,7 +64,7 @@ def _binary(tag: str, cursor: Cursor) -> Payload:
     elif tag == contract.STOCK_1_6:
         variants = [_stock_variant(cursor) for _ in range(cursor.count("variants", MAX_VARIANTS))]
     else:
-        raise Malformed(f"has the payload format {tag!r}, which is newer than this toolkit")
+        raise Malformed(f"has the payload format {tag!r}, which is newer than this buildkit")
     weights = [_weight(cursor, int(version > 0)) for _ in range(cursor.count("weights"))]
     for _ in range(cursor.count("inputs") if version else 0):
         cursor.take(4)

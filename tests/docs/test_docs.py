@@ -1,7 +1,8 @@
 """The manual's links resolve, its commands parse, and the blocks marked `<!-- test -->` run.
 
 A page's marked blocks run in order in a copy of the checkout, with this environment active and a
-host program in out/. `<!-- test: slow -->` and `<!-- test: gpu -->` put a block under that marker.
+host program in out/, as `export` leaves it.
+`<!-- test: slow -->` and `<!-- test: gpu -->` put a block under that marker.
 """
 
 import ast
@@ -61,7 +62,7 @@ def test_links_resolve(page):
 def test_every_mark_is_on_a_block_that_can_run(page):
     assert not re.search(r"^<!-- test", prose(page), re.MULTILINE)
     languages = {block.language for block in blocks(page) if block.marker is not None}
-    assert languages <= {*SHELLS, "python", "cmake"}
+    assert languages <= {*SHELLS, "python", "cmake", "cpp"}
 
 
 @each_page
@@ -93,6 +94,9 @@ def run_block(block, checkout, env):
         packages = next(Path(sys.prefix).glob("lib/*/site-packages/executorch_aoti"))
         command = ["cmake", "-S", project, "-B", project / "build"]
         command += [f"-DCMAKE_MODULE_PATH={checkout}/cmake", f"-DCMAKE_PREFIX_PATH={packages}"]
+    elif block.language == "cpp":  # the program of the CMake block before it
+        (checkout / "snippet/main.cpp").write_text(block.code)
+        command = ["bash", "-c", "cmake --build snippet/build && snippet/build/service"]
     elif block.language == "python":
         command = [sys.executable, "-c", block.code]
     else:
@@ -117,7 +121,7 @@ def test_marked_blocks_run(page, marker, tmp_path, verified_program):
     ignored = [line.strip("/") for line in (ROOT / ".gitignore").read_text().split()]
     checkout = tmp_path / "checkout"
     shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".git", "shared", *ignored))
-    shutil.copytree(verified_program, checkout / "out")
+    shutil.copytree(verified_program, checkout / "out", ignore=shutil.ignore_patterns("*.npy"))
     (tmp_path / "buildkit").write_text('#!/bin/sh\nexec python -m buildkit "$@"\n')
     (tmp_path / "buildkit").chmod(0o755)
     path = os.pathsep.join([str(Path(sys.executable).parent), str(tmp_path), os.environ["PATH"]])

@@ -7,7 +7,7 @@ from tests.installer.wheels import Index, framework, repacked, wheel
 
 @pytest.fixture(scope="session")
 def tool_wheels():
-    """The real build back end and the toolkit's dependencies. CMake and Ninja come from PATH."""
+    """The real build back end and buildkit's dependencies. CMake and Ninja come from PATH."""
     empty = [wheel("cmake", "4.0.0", files={}), wheel("ninja", "1.13.0", files={})]
     return [
         *repacked("scikit-build-core", *bootstrap.REQUIREMENTS),

@@ -111,7 +111,7 @@ class Sandbox:
             (self.bin / "uv").symlink_to(tool("uv"))
 
     def check_out(self, name="checkout"):
-        """The real toolkit, with a tiny native project where the delegate would be."""
+        """The real buildkit, with a tiny native project where the delegate would be."""
         self.checkout = self.folder / name
         shutil.copytree(Path(__file__).with_name("tiny"), self.checkout)
         changing = shutil.ignore_patterns("*.pyc.*")  # Another worker may be writing bytecode.

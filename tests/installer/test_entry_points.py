@@ -148,7 +148,7 @@ def test_the_bootstrap_fetches_what_the_package_declares():
     assert re.findall(r'"([^";]+)[^"]*",', declared[1]) == list(bootstrap.requirements_for((3, 10)))
 
 
-def test_the_toolkits_wheel_carries_every_native_source(tmp_path):
+def test_buildkits_wheel_carries_every_native_source(tmp_path):
     command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(command, check=True, capture_output=True)  # the sdist, then a wheel from that
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)

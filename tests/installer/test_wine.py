@@ -1,4 +1,4 @@
-"""The toolkit on a real Windows Python. Batch files stand in for MSVC, nvcc and the GPU."""
+"""buildkit on a real Windows Python. Batch files stand in for MSVC, nvcc and the GPU."""
 
 import json
 import os
