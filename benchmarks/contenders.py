@@ -1,8 +1,10 @@
 """Each way to export and run a model. A loaded contender takes host tensors and returns one."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -34,7 +36,13 @@ def export(kind: str, workload: Workload, folder: Path) -> None:
     else:
         import executorch_aoti
 
-        executorch_aoti.export(workload.model, inputs, folder, autotune=kind == "autotuned")
+        with _without_checks() if kind == "unchecked" else contextlib.nullcontext():
+            executorch_aoti.export(workload.model, inputs, folder, autotune=kind == "autotuned")
+
+
+def _without_checks() -> contextlib.AbstractContextManager[object]:
+    """To show what the checks of indices cost. Users cannot turn them off."""
+    return mock.patch("executorch_aoti._export.value_checks.insert", lambda graph: None)
 
 
 def eager(workload: Workload) -> Run:
@@ -102,5 +110,6 @@ LOADERS: dict[str, tuple[str, Callable[[], Load]]] = {
     "best_known": ("libtorch", lambda: best_known),
     "stock_on_ours": ("stock", ours),
     "ours": ("ours", ours),
+    "ours_unchecked": ("unchecked", ours),
     "ours_autotuned": ("autotuned", ours),
 }

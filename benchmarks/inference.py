@@ -131,7 +131,8 @@ def benchmark(arguments: argparse.Namespace) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES[:5])
-    parser.add_argument("--exports", nargs="+", choices=[*EXPORTS, "autotuned"], default=EXPORTS)
+    kinds = [*EXPORTS, "autotuned", "unchecked"]
+    parser.add_argument("--exports", nargs="+", choices=kinds, default=EXPORTS)
     parser.add_argument("--export-only", action="store_true", help="print only the export times")
     parser.add_argument(
         "--resnet-weights", type=Path, help="a state dict, in place of seeded weights"

@@ -167,6 +167,40 @@ def awkward(device):
     return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
 
 
+@entry
+def traps(device):
+    from tests.backend import traps as t
+
+    memory, free = t.Memory(), {0: Dim.DYNAMIC(max=64)}
+    methods = {
+        "store": (t.Store(memory), (torch.zeros(3),)),
+        "recall": (t.Recall(memory), ()),
+        "indices": (t.Indices(), (torch.ones(3), torch.zeros(7, dtype=torch.long))),
+        "sizes": (t.Sizes(), (torch.ones(30), torch.ones(8, 4))),
+        "assorted": (t.Assorted(), (t.Assorted.example(),)),
+    }
+    shapes = {"indices": (free, None), "sizes": (free, free)}
+    return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
+
+
+@entry
+def generated(device):
+    from tests.differential.programs import Batch
+
+    batch = Batch(seed=6, count=12)
+    return Entry(batch, batch.export_arguments(batch.accepted()))
+
+
+@entry
+def sampled(device):
+    from tests.differential import samples
+
+    names = ["fft.rfft", "fft.irfft2", "stft", "_upsample_bilinear2d_aa", "cdist", "median"]
+    names += ["searchsorted", "histc", "nonzero", "nonzero_static", "cummax"]
+    chosen = [each for name in names for each in samples.samples_of("operators", name, 2)]
+    return Entry(chosen, samples.export_arguments(chosen))
+
+
 class Derived(nn.Module):
     def forward(self, x, y):
         return x.view(-1, 2).sum(1) + y[1:]

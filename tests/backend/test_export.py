@@ -7,7 +7,7 @@ import pytest
 import torch
 from executorch_aoti import Error, InputError, _build
 
-from tests.backend.checks import run
+from tests.backend.checks import run, slow_on_the_host
 
 MODEL, X = torch.nn.Linear(4, 4), torch.ones(4)
 
@@ -51,10 +51,10 @@ def test_cuda_export_without_a_gpu(tmp_path):
 def test_operators_without_a_shim_fail_by_name_and_keep_the_old_files(tmp_path):
     class Unsupported(torch.nn.Module):
         def forward(self, x):
-            return x.kthvalue(2).values, torch.linalg.eigvalsh(x)
+            return torch.linalg.qr(x).R, torch.linalg.eigvalsh(x)
 
     (tmp_path / "model.pte").write_text("earlier")
-    with pytest.raises(Error, match=r"does not have: .*eigh.*kthvalue"):
+    with pytest.raises(Error, match=r"does not have: .*eigh.*qr"):
         executorch_aoti.export(Unsupported(), (torch.eye(4),), tmp_path, device="cpu")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
@@ -64,17 +64,11 @@ class Positive(torch.nn.Module):
         return x[x > 0]
 
 
-@pytest.mark.skipif(torch.__version__ < "2.15", reason="needs torch 2.15")
+@slow_on_the_host
 def test_a_mask_selects_anew_on_every_call(device, tmp_path):
     module = executorch_aoti.load(executorch_aoti.export(Positive(), (X,), tmp_path, device=device))
     for x in torch.tensor([[1.0, 2, 3, 4], [-1, 2, 0, 4], [0, 0, 0, 0], [5, 6, 7, -8]]):
         assert module(x)[0].tolist() == x[x > 0].tolist()
-
-
-@pytest.mark.skipif(torch.__version__ >= "2.15", reason="this torch compiles it")
-def test_a_shape_that_depends_on_values_is_refused_by_name(tmp_path):
-    with pytest.raises(Error, match=r"aten.index.Tensor gives depends on a tensor's values"):
-        executorch_aoti.export(Positive(), (X,), tmp_path, device="cpu")
 
 
 def test_training_mode_and_a_changed_input_are_warned_of(tmp_path, capfd):

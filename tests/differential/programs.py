@@ -217,6 +217,9 @@ class Batch:
                 refused[key] = (REFUSED, str(error))
         return refused
 
+    def accepted(self):
+        return sorted(self.sources.keys() - self.refusals().keys())
+
     def compare(self, module, keys):
         """The programs that went wrong, each with how, and the number of calls that were taken."""
         chance, eager, wrong, taken = random.Random(self.seed), self.methods(keys), {}, 0

@@ -112,21 +112,29 @@ def verdict_short_of_compiling(samples, device):
         return v.verdict_for(error)
 
 
-def verdicts_together(samples, device):
-    model, inputs = Together(samples), [sample.examples() for sample in samples]
-    with tempfile.TemporaryDirectory() as folder:
-        path = executorch_aoti.export(model, (inputs,), folder, device=device)
-        module, found = executorch_aoti.load(path), {}
-    for _ in range(3 if device == "cuda" else 1):  # The third replays a graph.
+def export_arguments(samples):
+    return {"model": Together(samples), "inputs": ([each.examples() for each in samples],)}
+
+
+def compared(module, samples):
+    inputs, found = [sample.examples() for sample in samples], {}
+    for _ in range(1 if module.device == "cpu" else 3):  # The third replays a graph.
         module.reset()
         outputs = iter(module(*pytree.tree_leaves(inputs)))
     for sample, tensors in zip(samples, inputs, strict=True):
         with torch.no_grad():
             expected = pytree.tree_leaves(sample(tensors))
         has_values = not UNPREDICTABLE.search(sample.name)
-        problem = v.difference([next(outputs) for _ in expected], expected, values=has_values)
+        actual = [next(outputs) for _ in expected]
+        problem = v.difference(actual, expected, values=has_values)
         found[sample] = (v.WRONG, problem) if problem else (v.MATCHED, "")
     return found
+
+
+def verdicts_together(samples, device):
+    with tempfile.TemporaryDirectory() as folder:
+        path = executorch_aoti.export(**export_arguments(samples), folder=folder, device=device)
+        return compared(executorch_aoti.load(path), samples)
 
 
 def verdicts(kind, names, most, device):

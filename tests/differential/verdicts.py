@@ -16,7 +16,7 @@ def difference(actual, expected, tolerance=2e-4, values=True):
             if type(got) is not type(wanted) or (got != wanted and wanted == wanted and values):
                 return f"output {index} is {got!r}, not {wanted!r}"
             continue
-        got, wanted = got.cpu(), wanted.detach().cpu()
+        got, wanted = torch.as_tensor(got).cpu(), wanted.detach().cpu()
         if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
             return f"output {index} is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
         if not values or not wanted.numel():

@@ -52,7 +52,7 @@ class Module:
         self._module.reset()
 
     def seed(self, seed: int) -> None:
-        """Make the random numbers that follow repeatable. They are not the ones that torch draws."""
+        """Make the random numbers that follow repeatable. They differ from torch's."""
         if not isinstance(seed, SupportsIndex):
             raise InputError(f"a seed is a whole number, not {seed!r}")
         self._module.seed(operator.index(seed) % 2**64)

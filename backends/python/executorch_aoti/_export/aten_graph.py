@@ -96,7 +96,7 @@ def to_model(program: ExportedProgram, device: str, state: Set[str]) -> AtenMode
         _store_as_real(module, lifted[name])
     _write_buffers(module, signature.output_specs, lifted, device)
     buffers = {name: node for name, node in lifted.items() if name in state and node.users}
-    _read_before_writing(module, list(buffers.values()))
+    read_before_writing(module.graph)
     for name, node in lifted.items():
         if name not in buffers:
             _turn_into_weight(module, node, held[name])
@@ -237,18 +237,21 @@ def _read_sizes_from_tensors(module: GraphModule) -> None:
         graph.erase_node(node)
 
 
-def _read_before_writing(module: GraphModule, buffers: list[Node]) -> None:
-    """With views for copies, a value that is used after the writes may be a view of a buffer."""
-    graph = module.graph
+def read_before_writing(graph: Graph) -> None:
+    """Every value is of the buffers as the call found them, so a view is copied before the writes.
+
+    Inductor needs it again, since it drops such copies as idle.
+    """
     output = graph.output_node()
     writes = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    with graph.inserting_before(writes[0] if writes else output):
+    written = [write.args[0] for write in writes]
+    with graph.inserting_before(min([*writes, output])):
         for reader in (*writes, output):
             for source in reader.all_input_nodes:
                 is_target = reader is not output and source is reader.args[0]
-                if not is_target and _viewed(source) in buffers:
+                if not is_target and _viewed(source) in written:
                     copy = graph.call_function(aten.clone.default, (source,))
-                    copy.meta["val"] = source.meta.get("val")
+                    copy.meta["val"] = source.meta["val"].clone()
                     reader.replace_input_with(source, copy)
 
 

@@ -19,6 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from executorch_aoti import _build
 from executorch_aoti._errors import Error
 from executorch_aoti._export import (
+    aten_graph,
     decompositions,
     kernels,
     operators,
@@ -50,7 +51,7 @@ def compile_model(
         # Attention that no rewrite took is decomposed, and oneDNN's operators live in libtorch.
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
-        stack.enter_context(_without_instruction_set_probes(settings.device))
+        stack.enter_context(torch_internals.instruction_sets(_instruction_sets(settings)))
         architectures, ptx = stack.enter_context(kernels.targeting(settings))
         options = _options(settings) | {"aot_inductor.output_path": folder}
         options |= stack.enter_context(platforms.targeting(settings.platform, settings.device))
@@ -74,17 +75,18 @@ def compile_model(
     return Compiled(library, weights, architectures, ptx)
 
 
-def _without_instruction_set_probes(device: str) -> contextlib.AbstractContextManager[Any]:
-    """torch tries each vector instruction set with a compile and a new Python, for a minute.
+def _instruction_sets(settings: Settings) -> list[cpu_vec_isa.VecISA]:
+    """torch would try each with a compile and a new Python, for a minute.
 
-    A GPU model needs none, and on the host the BLAS does the heavy work.
+    A GPU model needs none, on the host the BLAS does the heavy work, and MinGW does not align the
+    stack for AVX.
     """
-    usable: list[cpu_vec_isa.VecISA] = []
-    if device == "cpu" and platform.machine() == "aarch64":
-        usable = [cpu_vec_isa.VecNEON()]
-    elif device == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        usable = [cpu_vec_isa.VecAVX2()]
-    return torch_internals.instruction_sets(usable)
+    if settings.device != "cpu" or settings.platform == "windows":
+        return []
+    if platform.machine() == "aarch64":
+        return [cpu_vec_isa.VecNEON()]
+    has_avx = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return [cpu_vec_isa.VecAVX2()] if has_avx else []
 
 
 def _options(settings: Settings) -> dict[str, Any]:
@@ -97,6 +99,7 @@ def _options(settings: Settings) -> dict[str, Any]:
         "aot_inductor.package_constants_on_disk_format": "pickle_weights",
         "aot_inductor.custom_ops_to_c_shims": operators.shim_declarations(settings.device),
         "post_grad_custom_pre_pass": value_checks.insert,
+        "post_grad_custom_post_pass": aten_graph.read_before_writing,
         # Freezing does this. Before torch 2.15 it also folds the update of a one-element buffer.
         "joint_graph_constant_folding": False,
         # The wrapper only launches kernels, and a header costs more to precompile than to read.

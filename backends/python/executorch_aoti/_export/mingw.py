@@ -6,26 +6,23 @@ import re
 import shutil
 import subprocess
 import tempfile
-import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
-from torch._inductor import cpp_builder, cpu_vec_isa
-from torch._inductor.codegen import cpp_wrapper_cpu
-from torch.utils._sympy import printers
 
 from executorch_aoti import _build
 from executorch_aoti._errors import Error
+from executorch_aoti._export import torch_internals
 
 # The name whose imports the loader binds itself, whatever the device.
 _SHIM_LIBRARY = "aoti_cuda_shims.dll"
 _TARGET = "x86_64-w64-mingw32"
-_FLAGS = ("-D_USE_MATH_DEFINES", "-static", "-Wl,-Bstatic", "-s")
 _RUNTIME = Path(__file__).with_name("mingw_runtime.cpp")
 _WRAPS = "-Wl,--wrap=__cxa_thread_atexit,--wrap=__imp_TlsAlloc,--wrap=__imp_TlsFree"
+_FLAGS = ("-D_USE_MATH_DEFINES", "-static", "-Wl,-Bstatic", "-s", _WRAPS)
 
 
 def find_compiler() -> str:
@@ -58,18 +55,6 @@ def _write_shim_library(compiler: str, folder: Path, device: str) -> None:
     _run(compiler, "-shared", "-xassembler", "-", "-o", folder / _SHIM_LIBRARY, source=labels)
 
 
-def _with_flags(*flags: str) -> contextlib.AbstractContextManager[Any]:
-    torch_options = cpp_builder.get_cpp_options
-
-    def options(*arguments: Any, **keywords: Any) -> tuple[list[str], ...]:
-        definitions, includes, cflags, *rest, last = torch_options(*arguments, **keywords)
-        # torch compiles for this very CPU, and the program is for another machine.
-        cflags = [flag for flag in cflags if not flag.startswith(("march=", "mcpu="))]
-        return definitions, includes, cflags, *rest, [*last, *flags]
-
-    return mock.patch.object(cpp_builder, "get_cpp_options", options)
-
-
 @contextlib.contextmanager
 def cross_compiling(device: str) -> Iterator[dict[str, Any]]:
     compiler = find_compiler()
@@ -79,14 +64,7 @@ def cross_compiling(device: str) -> Iterator[dict[str, Any]]:
         stack.enter_context(mock.patch.dict(os.environ, CPATH="", CPLUS_INCLUDE_PATH=""))
         _write_shim_library(compiler, folder, device)
         _run(compiler, "-std=c++17", "-c", _RUNTIME, "-o", folder / "runtime.o")
-        stack.enter_context(mock.patch.object(cpp_builder, "MINGW_GXX", compiler))
-        stack.enter_context(_with_flags(*_FLAGS, _WRAPS))
-        # A long has 32 bits there, and these two ask the platform how to write a literal.
-        for module in (printers, cpp_wrapper_cpu):
-            windows = types.SimpleNamespace(**vars(module.sys) | {"platform": "win32"})
-            stack.enter_context(mock.patch.object(module, "sys", windows))
-        # MinGW does not align the stack for AVX.
-        stack.enter_context(mock.patch.object(cpu_vec_isa, "valid_vec_isa_list", list))
+        stack.enter_context(torch_internals.compiling_for_windows(compiler, _FLAGS))
         yield {
             "aot_inductor.cross_target_platform": "windows",
             "aot_inductor.aoti_shim_library": [":runtime.o", f":{_SHIM_LIBRARY}"],

@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 
 from executorch_aoti._errors import Error, InputError
-from executorch_aoti._export import failures, lowering, surprises, tracing
+from executorch_aoti._export import failures, lowering, surprises, torch_internals, tracing
 from executorch_aoti._export.emission import ProgramWriter, Signature
 from executorch_aoti._export.settings import Settings
 
@@ -56,6 +56,7 @@ def export(
         stack.enter_context(lowering.ONE_AT_A_TIME)
         stack.enter_context(failures.explained(module for module, _ in methods.values()))
         stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch_internals.truncating_sizes_exactly())
         if settings.gpu is not None:
             stack.enter_context(torch.cuda.device(settings.gpu))
         traces = tracing.trace(methods, shapes)

@@ -19,7 +19,7 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir
 from torch.utils import cpp_extension
 
 from executorch_aoti._errors import Error
-from executorch_aoti._export import driver_stub, programs
+from executorch_aoti._export import driver_stub, programs, torch_internals
 
 _RECORD = Path(sys.prefix, "share", "buildkit", "toolchain.json")
 _SEARCH_PATHS = ("PATH", "LIBRARY_PATH")
@@ -85,10 +85,10 @@ def applied(device: str) -> Iterator[None]:
         ours = Path(cache, "executorch_aoti")
         compiler = programs.as_one_program("CXX", os.environ.get("CXX") or "g++", ours)
         os.environ["CXX"] = compiler
-        # torch read these variables when it was imported.
-        stack.enter_context(config.patch({"cpp.cxx": (None, compiler)}))
+        # torch read the variable when it was imported.
+        stack.enter_context(config.patch(torch_internals.options({"cpp.cxx": (None, compiler)})))
         if device == "cuda":
             toolkit = _toolkit()
             os.environ.update(_cuda_variables(toolkit, compiler, ours))
-            stack.enter_context(mock.patch.object(cpp_extension, "CUDA_HOME", str(toolkit)))
+            stack.enter_context(torch_internals.cuda_home(str(toolkit)))
         yield

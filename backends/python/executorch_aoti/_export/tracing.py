@@ -78,6 +78,15 @@ def _dense(examples: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _functional(program: ExportedProgram) -> ExportedProgram:
+    # torch names a buffer's write after the value copied, and mixes up two writes of one value.
+    graph = program.graph
+    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        if isinstance(source := write.args[1], torch.fx.Node):
+            with graph.inserting_before(write):
+                write.update_arg(1, copy := graph.call_function(aten.clone.default, (source,)))
+            copy.meta = source.meta.copy()
+            copy.meta.pop("unbacked_bindings", None)
+    program.graph_module.recompile()
     with warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=False):
         warnings.simplefilter("ignore", FutureWarning)  # torch warns of its own copying.
         return program.run_decompositions(_decompositions(program))

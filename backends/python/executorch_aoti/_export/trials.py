@@ -204,7 +204,7 @@ def _varied(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     is_real = value.is_floating_point() and value.element_size() > 1
-    is_blank = is_real and bool((value == value.flatten()[:1]).all())
+    is_blank = is_real and bool((value.flatten() == value.flatten()[:1]).all())
     return torch.rand_like(value) if is_blank else value.clone()
 
 

@@ -11,8 +11,8 @@ from executorch_aoti._export.rewrites import (
     attention,
     complex_numbers,
     convolution,
-    detection,
     layouts,
+    libraries,
     lookups,
     pooling,
     products,
@@ -29,7 +29,7 @@ def rewrite(module: GraphModule, device: str) -> None:
             products.rewrite(node)
             pooling.rewrite(node)
             lookups.rewrite(node)
-            detection.rewrite(node)
+            libraries.rewrite(node)
             if device == "cuda":
                 attention.rewrite(node)
         siblings.merge(each.graph)

@@ -16,7 +16,10 @@ def restore(graph: Graph, rewritten: Iterable[Node]) -> None:
     if not any(node.target in _READ_STORAGE for node in graph.nodes):
         return
     for node in rewritten:
-        layout = suggest_memory_format(node.meta["val"])
+        value = node.meta.get("val")
+        if not isinstance(value, torch.Tensor) or value.is_complex():
+            continue
+        layout = suggest_memory_format(value)
         readers = list(node.users)
         with graph.inserting_after(node):
             copy = graph.call_function(aten.clone.default, (node,), {"memory_format": layout})

@@ -1,14 +1,19 @@
-"""torchvision's operators, known by name since it need not be installed."""
+"""Operators of torchvision and transformers, known by name since neither need be installed."""
 
 import torch
 from torch import Tensor
 from torch.fx import Node
 
+from executorch_aoti._export.decompositions.products import grouped_mm
 from executorch_aoti._export.operators import align_regions, checked, surviving_boxes
 
 
 def rewrite(node: Node) -> None:
-    substitutes = {"torchvision.nms.default": nms, "torchvision.roi_align.default": roi_align}
+    substitutes = {
+        "torchvision.nms.default": nms,
+        "torchvision.roi_align.default": roi_align,
+        "transformers.grouped_mm_fallback.default": grouped_mm,
+    }
     node.target = substitutes.get(str(node.target), node.target)
 
 

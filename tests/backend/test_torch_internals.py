@@ -1,0 +1,76 @@
+"""Run these first on a new torch: they try each private name that the exporter relies on."""
+
+import re
+from pathlib import Path
+
+import executorch_aoti
+import pytest
+import torch
+from executorch_aoti import Error
+from executorch_aoti._export import inductor, torch_internals
+from executorch_aoti._export.settings import Settings
+
+NAMES_THIS_TORCH = re.escape(f"torch {torch.__version__}")
+
+
+@pytest.mark.parametrize("name", torch_internals.NAMES)
+def test_each_name_is_there(name):
+    if "triton" in torch_internals.NAMES[name].partition(":")[0]:
+        pytest.importorskip("triton")
+    torch_internals.find(name)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_inductor_has_our_options(device):
+    assert inductor._options(Settings(device, autotune=device == "cuda"))["freezing"]
+
+
+def test_an_export_goes_through_each_replacement(tmp_path, monkeypatch):
+    """With an empty file from the compiler, whose time would be most of the test's."""
+
+    def compile_nothing(graph, wrapper, kernels, calls, **_):
+        assert "cpp_fused" in wrapper + kernels
+        (tmp_path / "model.so").touch()
+        return [str(tmp_path / "model.so")]
+
+    monkeypatch.setattr("torch._inductor.codecache.AotCodeCompiler.compile", compile_nothing)
+    # Export fails unless each was called.
+    assert executorch_aoti.export(
+        torch.nn.GELU(), (torch.ones(3),), tmp_path, device="cpu"
+    ).exists()
+
+
+def test_the_replacements_for_windows_take_hold():
+    from torch._inductor import cpp_builder
+
+    with torch_internals.compiling_for_windows("other-g++", ["-added"]):
+        assert "-added" in cpp_builder.CppOptions().get_passthrough_args()
+        assert cpp_builder.MINGW_GXX == "other-g++"
+
+
+def test_a_name_that_has_moved_is_refused(monkeypatch):
+    monkeypatch.delattr("torch._inductor.compile_fx.select_decomp_table")
+    message = f"{NAMES_THIS_TORCH}: it has no .*select_decomp_table"
+    with pytest.raises(Error, match=message), torch_internals.decompositions({}):
+        pass
+
+
+def test_a_replacement_that_torch_passes_by_is_refused():
+    message = f"{NAMES_THIS_TORCH}: it no longer calls"
+    with pytest.raises(Error, match=message), torch_internals.decompositions({}):
+        pass
+
+
+def test_an_option_that_has_gone_is_refused():
+    with pytest.raises(Error, match=f"{NAMES_THIS_TORCH}: Inductor has no option gone"):
+        torch_internals.options({"gone": True})
+
+
+def test_no_other_module_replaces_a_name_of_torchs():
+    sources = Path(torch_internals.__file__).parent.rglob("*.py")
+    patching = {
+        (path.name, owner)
+        for path in sources
+        for owner in re.findall(r"(?:patch\.object|setattr)\(\s*(\w+)", path.read_text())
+    }
+    assert patching == {("torch_internals.py", "pkgutil"), ("toolchain.py", "tempfile")}
