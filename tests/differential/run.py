@@ -76,7 +76,7 @@ def parse_options():
 def main():
     options = parse_options()
     context = multiprocessing.get_context("forkserver" if options.device == "cpu" else "spawn")
-    preloaded = ["tests.differential.run", "executorch_aoti._export", "torch._inductor.compile_fx"]
+    preloaded = ["tests.differential.samples", "executorch_aoti._export", "torch._inductor.compile_fx"]
     if options.kind == "programs":
         judge = judge_programs
         batches = range(options.seed, options.seed + -(-options.count // options.together))

@@ -18,7 +18,8 @@ def difference(actual, expected, tolerance=2e-4, values=True):
             continue
         got, wanted = torch.as_tensor(got).cpu(), wanted.detach().cpu()
         if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
-            return f"output {index} is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
+            kinds = (f"{each.dtype}{list(each.shape)}" for each in (got, wanted))
+            return f"output {index} is {', not '.join(kinds)}"
         if not values or not wanted.numel():
             continue
         if wanted.is_floating_point() or wanted.is_complex():
@@ -34,7 +35,8 @@ def difference(actual, expected, tolerance=2e-4, values=True):
         else:
             is_same = got == wanted
         if not is_same.all():
-            return f"output {index} has {got[~is_same][:4].tolist()}, not {wanted[~is_same][:4].tolist()}"
+            some = (str(each[~is_same][:4].tolist()) for each in (got, wanted))
+            return f"output {index} has {', not '.join(some)}"
     return None
 
 

@@ -226,8 +226,8 @@ def _read_sizes_from_tensors(module: GraphModule) -> None:
         value = node.meta.get("val")
         if node.users and str(value) not in holders:
             raise Error(
-                f"the compiled part takes {node.name}, which is neither a tensor nor the size of one "
-                "of its tensors. Pass it as a tensor, or lower the whole model to this backend"
+                f"the compiled part takes {node.name}, which is neither a tensor nor the size of "
+                "one of its tensors. Pass it as a tensor, or lower the whole model to this backend"
             )
         if node.users:
             with graph.inserting_before(_first_step(module)):

@@ -54,6 +54,7 @@ def compile_model(
         stack.enter_context(torch_internals.instruction_sets(_instruction_sets(settings)))
         architectures, ptx = stack.enter_context(kernels.targeting(settings))
         options = _options(settings) | {"aot_inductor.output_path": folder}
+        options["freezing"] = bool(examples)  # It fails where nothing goes in.
         options |= stack.enter_context(platforms.targeting(settings.platform, settings.device))
         stack.enter_context(torch_internals.decompositions(decompositions.TABLE))
         stack.enter_context(

@@ -1,7 +1,7 @@
 """Every private name of torch and Triton that the exporter replaces or calls into.
 
 Each is looked up here, so one that a new torch has moved stops the export by name, and a
-replacement that torch no longer uses does too. tests/backend/test_torch_internals.py tries them all.
+replacement that torch no longer uses does too. test_torch_internals.py tries them all.
 """
 
 import contextlib
