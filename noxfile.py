@@ -47,7 +47,7 @@ QUICK_TESTS = [
     "tests/docs/test_docs.py",
     "--deselect=tests/docs/test_docs.py::test_marked_blocks_run",
 ]
-WINE_TOOLS = ["cmake", "pytest", "scikit-build-core", "uv"]
+WINE_TOOLS = ["cmake", "filelock", "pytest", "scikit-build-core", "uv"]
 WINE_TESTS = ["tests/installer/test_wine.py", "tests/shipping/test_windows.py"]
 WINE_TESTS += ["tests/shipping/test_windows_wheel.py"]
 LINTERS = [

@@ -1,4 +1,5 @@
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 TESTS = Path(__file__).parent
 STOCK_ARCHIVES = TESTS / "data" / "stock"
@@ -46,30 +48,30 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU, and none was found"))
 
 
-def verified(folder, device):
-    command = [
-        sys.executable,
-        "-m",
-        "executorch_aoti._verify",
-        "--device",
-        device,
-        "--keep",
-        folder,
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+def verified(tmp_path_factory, device):
+    """Exported by whichever of xdist's workers needs it first."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"{device}-program"
+    draft = folder.with_suffix(".draft")
+    command = [sys.executable, "-m", "executorch_aoti._verify", "--device", device, "--keep", draft]
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            draft.mkdir(exist_ok=True)
+            done = subprocess.run(command, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+            draft.rename(folder)
     return folder
 
 
 @pytest.fixture(scope="session")
 def verified_program(tmp_path_factory):
     """A host program with its input_0.npy and expected_0.npy."""
-    return verified(tmp_path_factory.mktemp("host-program"), "cpu")
+    return verified(tmp_path_factory, "cpu")
 
 
 @pytest.fixture(scope="session")
 def cuda_program(tmp_path_factory):
-    return verified(tmp_path_factory.mktemp("cuda-program"), "cuda")
+    return verified(tmp_path_factory, "cuda")
 
 
 @pytest.fixture(scope="session")

@@ -13,27 +13,33 @@ import pytest
 from tests.installer.sandbox import PIP_IF_SLOW, tool, wait_for
 from tests.installer.wheels import framework, wheel
 
-PARTS = 600
+# So many files that an install is slow enough to be caught halfway.
+MANY_PARTS = pytest.mark.parametrize("parts", [600], ids=["many"])
 
 
 @pytest.fixture
-def working(sandbox, installer):
+def parts():
+    return 3
+
+
+@pytest.fixture
+def working(sandbox, installer, parts):
     """An environment verified with the older pair, and its files."""
     sandbox.check_out()
     sandbox.make_env()
     for version in ("2.14.1+cpu", "2.15.0+cpu"):
-        sandbox.index.add("whl/cpu", framework("torch", version, "helper", parts=PARTS))
+        sandbox.index.add("whl/cpu", framework("torch", version, "helper", parts=parts))
     sandbox.install("--executorch", "1.5.1")
     return sandbox.files()
 
 
-def assert_upgrade_finishes(sandbox):
+def assert_upgrade_finishes(sandbox, parts):
     assert sandbox.install("--upgrade")["verified"]["ok"]
     assert sandbox.packages()["torch"] == "2.15.0+cpu"
     files = sandbox.files()
     assert [data for name, data in files.items() if name.endswith("/part")] == [
         b"2.15.0+cpu"
-    ] * PARTS
+    ] * parts
     assert not [name for name in files if name.startswith("~") or "2.14.1" in name]
     assert not list(sandbox.cache.glob("scratch-v1/*"))
 
@@ -75,7 +81,7 @@ def release(sandbox, step):
 
 
 @PIP_IF_SLOW
-def test_stopped_before_the_install_step_nothing_has_changed(sandbox, working):
+def test_stopped_before_the_install_step_nothing_has_changed(sandbox, working, parts):
     for step in ("fetch", "build"):
         for how in ("ctrl-c", "kill -9"):
             sandbox.index.released.clear()
@@ -85,16 +91,17 @@ def test_stopped_before_the_install_step_nothing_has_changed(sandbox, working):
     for how in ("ctrl-c", "kill -9"):
         stop(start_and_hold(sandbox, "verify"), how)
         release(sandbox, "verify")
-    assert_upgrade_finishes(sandbox)
+    assert_upgrade_finishes(sandbox, parts)
 
 
 @pytest.mark.parametrize(
     "moment",
     [pytest.param("the old one is half gone", marks=pytest.mark.slow), "the new one is half there"],
 )
-def test_killed_while_the_packages_change_the_next_run_repairs_it(sandbox, working, moment):
-    parts = sandbox.site() / "torch/parts"
-    watched = [parts / f"2.14.1+cpu/{index}/part" for index in range(0, PARTS, PARTS // 20)]
+@MANY_PARTS
+def test_killed_while_the_packages_change_the_next_run_repairs_it(sandbox, working, parts, moment):
+    folder = sandbox.site() / "torch/parts"
+    watched = [folder / f"2.14.1+cpu/{index}/part" for index in range(0, parts, parts // 20)]
     process = sandbox.start_install("--upgrade")
     wait_for((sandbox.env / "share/buildkit/journal.json").exists, process)
     wait_for(lambda: len(family(process.pid)) > 1, process)
@@ -102,13 +109,13 @@ def test_killed_while_the_packages_change_the_next_run_repairs_it(sandbox, worki
     if "old" in moment:
         wait_for(lambda: not all(file.exists() for file in watched), process)
     else:
-        wait_for((parts / "2.15.0+cpu").exists, process)
+        wait_for((folder / "2.15.0+cpu").exists, process)
     os.killpg(group, signal.SIGKILL)
     stop(process, "kill -9")
 
     checks = sandbox.buildkit("doctor", "--offline", status=3)["checks"]
     assert any("interrupted" in each["message"] for each in checks)
-    assert_upgrade_finishes(sandbox)
+    assert_upgrade_finishes(sandbox, parts)
 
 
 @pytest.mark.parametrize("installer", ["uv"], indirect=True)
@@ -123,29 +130,30 @@ def test_a_command_that_outlives_a_killed_install_holds_back_the_next(sandbox, w
 
 
 @PIP_IF_SLOW
-def test_a_dropped_connection(sandbox, working):
+def test_a_dropped_connection(sandbox, working, parts):
     sandbox.index.cut = "torch-2.15"
     error = sandbox.install("--upgrade", status=1)["error"]
     assert "connection" in error["message"] or "cut short" in error["message"], error
     assert sandbox.files() == working
     sandbox.index.cut = None
-    assert_upgrade_finishes(sandbox)
+    assert_upgrade_finishes(sandbox, parts)
 
 
 @PIP_IF_SLOW
-def test_a_full_disk(sandbox, working):
+def test_a_full_disk(sandbox, working, parts):
     """A limit on file size fails a write as a full disk does, and needs no right to mount one."""
     sandbox.index.add("simple", wheel("helper", "0.19.0", files={"helper/big": b"\0" * 3_000_000}))
-    sandbox.index.add("whl/cpu", framework("torch", "2.15.0+cpu", "helper>=0.19", parts=PARTS))
+    sandbox.index.add("whl/cpu", framework("torch", "2.15.0+cpu", "helper>=0.19", parts=parts))
     limited = ["sh", "-c", 'trap "" XFSZ; ulimit -f 4000; exec "$@"', "sh"]
     error = sandbox.install("--upgrade", before=limited, status=1)["error"]
     assert "the disk is full" in error["message"]
     assert sandbox.files() == working
-    assert_upgrade_finishes(sandbox)
+    assert_upgrade_finishes(sandbox, parts)
 
 
 @pytest.mark.slow
-def test_a_disk_that_really_fills_while_the_packages_change(sandbox, working):
+@MANY_PARTS
+def test_a_disk_that_really_fills_while_the_packages_change(sandbox, working, parts):
     """It runs out of inodes, which the check for free space does not foresee; then it grows."""
     script = """
         mount -t tmpfs -o size=4g,nr_inodes=20000 none small && cp -a env/. small || exit 77
@@ -156,7 +164,7 @@ def test_a_disk_that_really_fills_while_the_packages_change(sandbox, working):
         mount -o remount,nr_inodes=20000 ../small && "$@" && cp -a ../small ../after
     """
     (sandbox.folder / "small").mkdir()
-    sandbox.index.add("whl/cpu", framework("torch", "2.15.0+cpu", "helper", parts=PARTS * 2))
+    sandbox.index.add("whl/cpu", framework("torch", "2.15.0+cpu", "helper", parts=parts * 2))
     for name in ("mount", "cp", "du", "cut"):
         (sandbox.bin / name).symlink_to(tool(name))
     private = [tool("unshare"), "--map-root-user", "--mount", "sh", "-c", f"cd ..; {script}", "sh"]
@@ -168,7 +176,7 @@ def test_a_disk_that_really_fills_while_the_packages_change(sandbox, working):
     assert "Could not install the packages: the disk is full" in stderr
     assert "An earlier install was interrupted" in stdout and "Verified" in stdout
     sandbox.env = sandbox.folder / "after"
-    assert sum(name.endswith("/part") for name in sandbox.files()) == PARTS * 2
+    assert sum(name.endswith("/part") for name in sandbox.files()) == parts * 2
 
 
 @PIP_IF_SLOW

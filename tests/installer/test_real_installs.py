@@ -41,7 +41,7 @@ def run(tmp_path, cache):
 
 
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
-def test_the_toolkit_does_the_main_job_outside_the_checkout(run, tmp_path, form):
+def test_buildkit_does_the_main_job_outside_the_checkout(run, tmp_path, form):
     if form == "git":
         source = f"git+{ROOT.as_uri()}"
     else:
