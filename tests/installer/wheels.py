@@ -88,7 +88,9 @@ def repacked(*requirements):
         files = {
             str(file): file.locate().read_bytes()
             for file in found.files
-            if file.parts[0] != ".." and ".dist-info" not in file.parts[0] and file.suffix != ".pyc"
+            if file.parts[0] != ".."
+            and ".dist-info" not in file.parts[0]
+            and "__pycache__" not in file.parts
         }
         files[f"{stem}.dist-info/METADATA"] = found.read_text("METADATA")
         wheels[name] = _zipped(stem, files, "py3-none-any")
