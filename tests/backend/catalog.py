@@ -196,8 +196,9 @@ def sampled(device):
     from tests.differential import samples
 
     names = ["fft.rfft", "fft.irfft2", "stft", "_upsample_bilinear2d_aa", "cdist", "median"]
-    names += ["searchsorted", "histc", "nonzero", "nonzero_static", "cummax"]
+    names += ["searchsorted", "histc", "nonzero", "nonzero_static", "masked_select", "cummax"]
     chosen = [each for name in names for each in samples.samples_of("operators", name, 2)]
+    chosen.append(samples.Sample("var_mean/empty", torch.var_mean, [torch.ones(0, 3), 0], {}))
     return Entry(chosen, samples.export_arguments(chosen))
 
 

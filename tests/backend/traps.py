@@ -66,8 +66,8 @@ class Sizes(nn.Module):
         )
 
     def forward(self, x, batch):
-        n = x.shape[0]
-        return x * (2 if self.suits(n) else 3), batch.squeeze(), n, x.sum().item()
+        n, distances = x.shape[0], torch.cdist(x[:, None], batch[:, :1])
+        return x * (2 if self.suits(n) else 3), batch.squeeze(), n, x.sum().item(), distances
 
 
 class Assorted(nn.Module):

@@ -17,6 +17,8 @@ from tests.differential.verdicts import MATCHED, REFUSED, WRONG, difference, jud
 METHODS = ("first", "second", "third")
 LENGTH = 9
 CALLS = 40
+# An older torch cannot trace an index that has no dimensions.
+AS_INDEX = "" if torch.__version__ >= "2.14" else "[None]"
 QUESTIONS = [
     "n == 1",
     "n > 1",
@@ -117,7 +119,7 @@ class Writer:
                 f"{one}.clone()",
                 f"{self.grid}.mean(0)",
                 f"{self.grid}[index].amax(0)",
-                f"{one}[index.sum() - 2 - {self.count} % 2].expand(4).sin()",
+                f"{one}[index.sum() - 2 - {self.count}{AS_INDEX} % 2].expand(4).sin()",
                 f"({self.pick([*OF_A_DYNAMIC_SIZE, self.narrowing])}).tanh()",
             ]
         )
@@ -136,7 +138,7 @@ class Writer:
             f"{self.grid}.mul_(0.5)",
             f"{self.grid}[{self.pick('012')}] = {row}",
             f"{self.grid}[:, 1].sub_(table[:, 0])",
-            f"{self.grid}[{self.count} % 3] = {row}",
+            f"{self.grid}[{self.count}{AS_INDEX} % 3] = {row}",
             f"{self.grid}.index_copy_(0, index, table)",
             f"{self.grid}.index_add_(0, index // 2, table)",
             f"{self.grid}.copy_({self.grid}.roll(1, 0))",

@@ -4,6 +4,7 @@ import argparse
 import collections
 import concurrent.futures
 import functools
+import io
 import json
 import logging
 import multiprocessing
@@ -19,11 +20,13 @@ from tests.differential import programs, samples
 from tests.differential.verdicts import CRASHED, FAILURES, MATCHED, NOT_TRACED
 
 NAMES_IN_AN_EXPORT = 16
+RESULTS = Path(__file__).with_name("results")
 
 
 def work(sender, function, arguments):
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
+    sys.stderr = io.StringIO()  # torch prints the graph of each trace that fails.
     torch.set_num_threads(1)
     torch._inductor.config.compile_threads = 1
     sender.send(function(*arguments))
@@ -58,6 +61,18 @@ def judge_samples(context, options, names):
     return {f"{names[0]}/all": (CRASHED, "")} if found is None else found
 
 
+def record(options, found):
+    """The number of each verdict, by operator, layer or export. Those not run keep theirs."""
+    path = RESULTS / f"{options.kind}-{options.device}.json"
+    new = collections.defaultdict(collections.Counter)
+    for name, (verdict, _) in found.items():
+        new[name.partition("/")[0]][verdict] += 1
+    old = json.loads(path.read_text()) if path.exists() else {}
+    counts = (old["counts"] if old.get("torch") == torch.__version__ else {}) | new
+    rows = ",\n".join(f"{json.dumps(name)}: {json.dumps(counts[name])}" for name in sorted(counts))
+    path.write_text(f'{{"torch": "{torch.__version__}", "counts": {{\n{rows}\n}}}}\n')
+
+
 def parse_options():
     parser = argparse.ArgumentParser(prog="python -m tests.differential.run", description=__doc__)
     parser.add_argument("kind", choices=["programs", "operators", "layers"])
@@ -69,14 +84,18 @@ def parse_options():
     parser.add_argument("--only", default="", help="a pattern for their names")
     parser.add_argument("--every", type=int, default=1, help="take only every so many of them")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--report", type=Path, help="write each verdict there, as JSON")
+    parser.add_argument("--record", action="store_true", help="update results/, for the docs")
     return parser.parse_args()
 
 
 def main():
     options = parse_options()
     context = multiprocessing.get_context("forkserver" if options.device == "cpu" else "spawn")
-    preloaded = ["tests.differential.samples", "executorch_aoti._export", "torch._inductor.compile_fx"]
+    preloaded = [
+        "tests.differential.samples",
+        "executorch_aoti._export",
+        "torch._inductor.compile_fx",
+    ]
     if options.kind == "programs":
         judge = judge_programs
         batches = range(options.seed, options.seed + -(-options.count // options.together))
@@ -97,11 +116,10 @@ def main():
             for name, (verdict, detail) in job.result().items():
                 if verdict not in (MATCHED, NOT_TRACED):
                     print(f"{verdict}: {name}: {detail}", flush=True)
-            if options.report:
-                report = {"torch": torch.__version__, "verdicts": dict(sorted(found.items()))}
-                options.report.write_text(json.dumps(report, indent=0))
     counts = collections.Counter(verdict for verdict, _ in found.values())
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    if options.record:
+        record(options, found)
     return any(counts[verdict] for verdict in FAILURES)
 
 

@@ -11,6 +11,7 @@ import torch
 from executorch_aoti._export import torch_internals
 from torch import nn
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.differential import verdicts as v
 
@@ -20,11 +21,20 @@ LEFT_OUT = re.compile(
     r"|^linalg\.(cond|det|slogdet|eig|householder|inv|ldl|lstsq|lu|matrix_rank|pinv|polar|qr|solve|svd|tensor)"
     r"|^norm\.nuc|^_?jiterator"
 )
-# Only shapes and types can be compared: the values are random, or whatever memory held.
-UNPREDICTABLE = re.compile(
-    r"empty|dropout|rand|^(bernoulli|cauchy|exponential|geometric|log_normal|multinomial|normal|uniform)"
-    r"|rrelu|fractional_max_pool|FractionalMaxPool|^resize"
-)
+# Only shapes and types can be compared: the values are whatever memory held.
+UNINITIALISED = re.compile(r"empty_|^empty|new_empty|^resize")
+
+
+class NoticingDraws(TorchDispatchMode):
+    """A program's random numbers are not torch's, so there too only shapes and types compare."""
+
+    has_drawn = False
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        # Fused attention has the tag even without dropout.
+        is_random = torch.Tag.nondeterministic_seeded in operator.tags
+        self.has_drawn |= is_random and "attention" not in operator.name()
+        return operator(*args, **kwargs or {})
 
 
 @functools.cache
@@ -87,6 +97,7 @@ def samples_of(kind, name, most):
 
 def is_traced(sample):
     try:
+        sample(sample.examples())  # One that reads its original's storage fails on a copy.
         torch.export.export(sample, (sample.examples(),))
     except Exception:
         return False
@@ -122,9 +133,9 @@ def compared(module, samples):
         module.reset()
         outputs = iter(module(*pytree.tree_leaves(inputs)))
     for sample, tensors in zip(samples, inputs, strict=True):
-        with torch.no_grad():
+        with torch.no_grad(), NoticingDraws() as eager:
             expected = pytree.tree_leaves(sample(tensors))
-        has_values = not UNPREDICTABLE.search(sample.name)
+        has_values = not (eager.has_drawn or UNINITIALISED.search(sample.name))
         actual = [next(outputs) for _ in expected]
         problem = v.difference(actual, expected, values=has_values)
         found[sample] = (v.WRONG, problem) if problem else (v.MATCHED, "")
@@ -143,13 +154,11 @@ def verdicts(kind, names, most, device):
         found = verdicts_together([sample for group in groups for sample in group], device)
     if not found:
         for group in groups:
-            if not group or not verdict_short_of_compiling(group, device):
-                continue
-            for sample in group:
-                if not is_traced(sample):
-                    found[sample] = (v.NOT_TRACED, "")
-                elif verdict := verdict_short_of_compiling([sample], device):
-                    found[sample] = verdict
+            found |= {sample: (v.NOT_TRACED, "") for sample in group if not is_traced(sample)}
+            traced = [sample for sample in group if sample not in found]
+            if traced and verdict_short_of_compiling(traced, device):
+                early = {sample: verdict_short_of_compiling([sample], device) for sample in traced}
+                found |= {sample: verdict for sample, verdict in early.items() if verdict}
         rest = [sample for group in groups for sample in group if sample not in found]
         found |= v.judged(rest, functools.partial(verdicts_together, device=device))
     return {sample.name: verdict for sample, verdict in found.items()}

@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.utils._pytree import tree_map_only
 
+from executorch_aoti._export.respelling import Respelling
 from executorch_aoti._export.rewrites.complex_numbers import is_complex
 from executorch_aoti._export.state import State, WithState, changed_parameters
 from executorch_aoti._export.surprises import is_training
@@ -46,7 +47,7 @@ def trace(
     traces, constants = {}, []
     for name, (model, given) in methods.items():
         wrapped, examples = WithState(model, state), _dense(given)
-        with wrapped.hiding_originals():
+        with wrapped.hiding_originals(), Respelling():
             program = torch.export.export(
                 wrapped, examples, dynamic_shapes=shapes.get(name), strict=False
             )

@@ -12,7 +12,8 @@ from executorch_aoti._export.decompositions.table import aten, decomposes
 def _length(differences: Tensor, p: float) -> Tensor:
     if p == math.inf and differences.shape[-1] == 0:
         return differences.sum(-1)
-    length: Tensor = torch.linalg.vector_norm(differences, p, -1)
+    # With -1, torch 2.11 keeps a dimension of size 1.
+    length: Tensor = torch.linalg.vector_norm(differences, p, differences.dim() - 1)
     return length
 
 

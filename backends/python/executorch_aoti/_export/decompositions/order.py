@@ -1,4 +1,4 @@
-"""Order statistics, searches and running extremes."""
+"""Statistics, searches and running extremes."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from executorch_aoti._export.decompositions.table import (
     as_rows,
@@ -147,3 +148,11 @@ def _(x: Tensor, dim: int) -> Tensor:
     rows = as_rows(x, dim).to(torch.promote_types(x.dtype, torch.float32))
     (sums,) = _scan(lambda earlier, later: [torch.logaddexp(earlier[0], later[0])], rows)
     return from_rows(sums.to(x.dtype), x, dim)
+
+
+@decomposes(aten.var_mean.correction)
+def _(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    """Inductor gives 0 for the mean of nothing."""
+    if not statically_known_true(x.numel() == 0):
+        return NotImplemented
+    return x.sum(dim, keepdim) + math.nan, x.sum(dim, keepdim) + math.nan

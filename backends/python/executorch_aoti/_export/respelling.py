@@ -1,0 +1,35 @@
+"""Calls for which torch would trace a needless or a wrong assumption, put another way."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_MOST_ROWS_WITHOUT_A_PRODUCT = 25
+
+
+def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "if_necessary") -> Any:
+    """Choosing a method by a dynamic number of rows would narrow that number's range."""
+    rows: list[Any] = [x1.shape[-2], x2.shape[-2]]
+    if compute_mode.endswith("if_necessary"):
+        is_large = any(isinstance(n, int) and n > _MOST_ROWS_WITHOUT_A_PRODUCT for n in rows)
+        compute_mode = f"{'use' if is_large else 'donot_use'}_mm_for_euclid_dist"
+    return torch.cdist(x1, x2, p, compute_mode)
+
+
+def _masked_select(input: Tensor, mask: Tensor, **named: Any) -> Tensor:
+    """torch asserts that no more are selected than the input holds, before broadcasting."""
+    return torch.masked_select(*torch.broadcast_tensors(input, mask), **named)
+
+
+_SPELLINGS: dict[Any, Any] = {
+    torch.cdist: _cdist,
+    torch.masked_select: _masked_select,
+    Tensor.masked_select: _masked_select,
+}
+
+
+class Respelling(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _SPELLINGS.get(func, func)(*args, **kwargs or {})
