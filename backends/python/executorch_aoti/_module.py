@@ -3,6 +3,7 @@
 import operator
 import os
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from executorch_aoti import _arrays, _build
@@ -77,19 +78,25 @@ def load(
     *,
     data: str | os.PathLike[str] | None = None,
     device: object = None,
+    libraries: Iterable[str | os.PathLike[str]] = (),
 ) -> Module:
     """Load a `.pte`. It holds native code, which loading runs: load only files that you trust.
 
     `data` is its `.ptd`, by default the one beside it. `device` is "cpu", "cuda", "cuda:N" or a
-    `torch.device`, by default what the program was exported for.
+    `torch.device`, by default what the program was exported for. `libraries` are the shared
+    libraries that hold the kernels of its custom operators.
     """
+    if isinstance(libraries, str | bytes | os.PathLike) or not isinstance(libraries, Iterable):
+        raise InputError(f"libraries must be a list of paths, as in [{libraries!r}]")
     if isinstance(path, bytes) and 0 in path:
         raise InputError("load takes the path of a .pte, not its contents. Write it to a file")
     wanted = None if device is None else re.fullmatch(r"(cpu|cuda)(?::(\d{1,4}))?", str(device))
     if device is not None and not wanted:
         raise InputError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
     gpu = int(wanted[2]) if wanted and wanted[2] else None
-    module = Module(_build.native().Module(os.fspath(path), data and os.fspath(data), gpu))
+    kernels = map(os.fspath, libraries)
+    native = _build.native().Module(os.fspath(path), data and os.fspath(data), gpu, *kernels)
+    module = Module(native)
     if wanted and not module.device.startswith(wanted[1]):
         raise InputError(
             f"{os.fspath(path)} was exported for {module.device.partition(':')[0]}. "

@@ -2,7 +2,11 @@ from os import PathLike
 
 class Module:
     def __init__(
-        self, path: str | PathLike[str], data: str | PathLike[str] | None, gpu: int | None
+        self,
+        path: str | PathLike[str],
+        data: str | PathLike[str] | None,
+        gpu: int | None,
+        *libraries: str,
     ) -> None: ...
     def run(self, method: str, inputs: list[object], stream: int, /) -> list[object]: ...
     def wait(self) -> None: ...
