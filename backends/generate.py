@@ -28,6 +28,7 @@ def _cxx() -> Iterator[str]:
         "StockPrefix": contract.STOCK_PREFIX,
         "Stock15Tag": contract.STOCK_1_5,
         "Stock16Tag": contract.STOCK_1_6,
+        "SignatureSpec": contract.SIGNATURE_SPEC,
         "MaxVariants": contract.MAX_VARIANTS,
         "MaxDimensions": contract.MAX_DIMENSIONS,
         "MaxEntries": contract.MAX_ITEMS,
@@ -67,6 +68,8 @@ def _python() -> Iterator[str]:
     yield f'CUDA_BACKEND = "{contract.CUDA_BACKEND}"'
     yield f"DEVICES = {json.dumps(contract.DEVICES)}"
     yield f'PAYLOAD_TAG = b"{contract.OUR_TAGS[-1]}"'
+    yield f'SIGNATURE_SPEC = "{contract.SIGNATURE_SPEC}"'
+    yield f"SIGNATURE_FORMAT = {contract.SIGNATURE_FORMAT}"
     yield f'SDK_FOLDER = "{contract.SDK_FOLDER}"'
 
 

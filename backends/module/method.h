@@ -25,6 +25,7 @@ class Method {
   void wait();
   void reset();
 
+  std::string_view signature() const { return outline_.signature; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
   const std::vector<Executable*>& executables() const;
 

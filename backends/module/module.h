@@ -16,6 +16,7 @@ class Module {
 
   std::vector<std::string> method_names() const;
   const std::vector<Method::Parameter>& parameters(const std::string& method);
+  std::string_view signature(const std::string& method) { return find(method).signature(); }
   std::vector<Value> run(const std::string& method, std::vector<Value> inputs,
                          void* caller_stream = nullptr);
   void reset();

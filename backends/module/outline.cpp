@@ -3,6 +3,7 @@
 #include <cstring>
 #include <map>
 
+#include "common/contract.h"
 #include "common/failure.h"
 
 namespace executorch_aoti {
@@ -157,6 +158,8 @@ MethodOutline read_outline(const Table& plan) {
     for (const Table& spec : delegate.tables(field::kDelegateSpecs)) {
       if (spec.bytes(field::kSpecKey) == "data_name") {
         partition.data_name = spec.bytes(field::kSpecValue);
+      } else if (spec.bytes(field::kSpecKey) == contract::kSignatureSpec) {
+        outline.signature = spec.bytes(field::kSpecValue);
       }
     }
   }

@@ -26,6 +26,7 @@ struct MethodOutline {
   };
 
   std::string_view name;
+  std::string_view signature;  // JSON, or empty if the exporter recorded none.
   std::vector<int32_t> inputs;
   std::vector<bool> input_is_static;
   std::vector<Partition> partitions;

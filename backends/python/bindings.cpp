@@ -159,6 +159,11 @@ NB_MODULE(_native, m) {
            nb::arg("path"), nb::arg("data").none(), nb::arg("gpu").none(),
            nb::call_guard<nb::gil_scoped_release, Utf8Paths>())
       .def("run", run)
+      .def("signature",
+           [](Module& module, const std::string& method) {
+             const std::string_view json = module.signature(method);
+             return nb::bytes(json.data(), json.size());
+           })
       .def("wait", &Module::wait, Released())
       .def("reset", &Module::reset, Released())
       .def("seed", &Module::seed, Released())

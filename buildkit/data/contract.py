@@ -26,6 +26,10 @@ STOCK_PREFIX = "ETCUDAFQN"
 STOCK_1_5 = "ETCUDAFQN3"
 STOCK_1_6 = "ETCUDAFQN0"
 
+# The compile spec that holds a method's signature, as JSON with this "format".
+SIGNATURE_SPEC = "signature"
+SIGNATURE_FORMAT = 1
+
 MAX_VARIANTS = 256
 MAX_DIMENSIONS = 64
 MAX_ITEMS = 1 << 20

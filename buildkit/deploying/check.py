@@ -7,7 +7,7 @@ from buildkit.base.invocation import INSTALL
 from buildkit.binaries import libraries
 from buildkit.binaries.binary import Version
 from buildkit.binaries.fatbin import DeviceCode
-from buildkit.binaries.wording import some
+from buildkit.binaries.wording import printable, some
 from buildkit.data.compatibility import release
 from buildkit.data.contract import BACKENDS
 from buildkit.data.facts import Driver
@@ -30,6 +30,7 @@ def check_files(export: Export) -> Iterator[Finding]:
     formats = sorted({partition.payload.format for partition in export.partitions})
     methods = some(export.program.methods)
     yield Finding("format", f"methods: {methods}; payload: {some(formats) or 'none of ours'}")
+    yield from (Finding("signature", printable(text)) for text in export.signatures)
     yield _weights(export)
 
 

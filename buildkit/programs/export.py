@@ -1,6 +1,7 @@
 """An exported program as a whole: its .pte, the .ptd beside it, and the models compiled into it."""
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,7 @@ from buildkit.binaries.binary import Binary, read_binary
 from buildkit.binaries.cursor import Malformed
 from buildkit.binaries.fatbin import DeviceCode, device_code
 from buildkit.binaries.wording import some
-from buildkit.data.contract import DEVICES, STOCK_BACKEND
+from buildkit.data.contract import DEVICES, SIGNATURE_FORMAT, SIGNATURE_SPEC, STOCK_BACKEND
 from buildkit.programs.payload import Payload, read_payload
 from buildkit.programs.program import MAX_DELEGATES, Delegate, Program, read_data, read_program
 
@@ -49,6 +50,7 @@ class Export:
     partitions: tuple[Partition, ...]
     data_path: Path
     data: Mapping[str, memoryview] | None  # None: there is no such file
+    signatures: tuple[str, ...] = ()  # of the methods that record one
 
     @property
     def backends(self) -> list[str]:
@@ -72,6 +74,20 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _spec(delegate: Delegate, key: str) -> str:
     return str(delegate.specs.get(key, b"")[:256], "utf-8", "replace")
+
+
+def _signatures(program: Program) -> Iterator[str]:
+    """One in a newer format is passed over: a program runs without it."""
+    recorded = [each for each in program.delegates if SIGNATURE_SPEC in each.specs]
+    if sum(len(each.specs[SIGNATURE_SPEC]) for each in recorded) > MAX_PAYLOAD_BYTES:
+        raise Malformed("has signatures past the limit of 64 MiB")
+    for delegate in recorded:
+        try:
+            document = json.loads(bytes(delegate.specs[SIGNATURE_SPEC]))
+            if document["format"] == SIGNATURE_FORMAT:
+                yield delegate.method + document["text"]
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise Malformed("is damaged: a method's signature cannot be read") from None
 
 
 def _data_path(path: Path, program: Program) -> Path:
@@ -126,4 +142,5 @@ def read_export(path: Path, data_path: Path | None = None) -> Export:
         with _reading(chosen):
             data = read_data(chosen)
     with _reading(path):
-        return Export(path, program, tuple(_partitions(program, data or {})), chosen, data)
+        partitions = tuple(_partitions(program, data or {}))
+        return Export(path, program, partitions, chosen, data, tuple(_signatures(program)))

@@ -4,4 +4,6 @@ HOST_BACKEND = "AotiHostBackend"
 CUDA_BACKEND = "AotiCudaBackend"
 DEVICES = {"AotiHostBackend": "cpu", "AotiCudaBackend": "cuda", "CudaBackend": "cuda"}
 PAYLOAD_TAG = b"BKAOTI0003"
+SIGNATURE_SPEC = "signature"
+SIGNATURE_FORMAT = 1
 SDK_FOLDER = "executorch/lib"
