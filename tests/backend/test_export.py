@@ -42,12 +42,6 @@ def test_wrong_arguments(arguments, options, message, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-def test_cuda_export_without_a_gpu(tmp_path):
-    with pytest.raises(Error, match=r'needs a GPU.*device="cpu"'):
-        executorch_aoti.export(MODEL, (X,), tmp_path)
-
-
 def test_operators_without_a_shim_fail_by_name_and_keep_the_old_files(tmp_path):
     class Unsupported(torch.nn.Module):
         def forward(self, x):

@@ -1,13 +1,11 @@
 """Steps of the exporter whose effect a model's outputs do not show."""
 
-import os
-import shutil
-
 import pytest
 import torch
-from executorch_aoti._export import kernels
+from executorch_aoti._export import folding, kernels
 from executorch_aoti._export.rewrites import siblings
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 
 class Layers(nn.Module):
@@ -53,7 +51,31 @@ def test_a_kernel_waits_before_it_touches_memory(ptx):
     assert b"executorch_aoti_awaits" in kernels.cubin_of(changed, 90)
 
 
-@pytest.mark.skipif(not shutil.which(os.environ.get("CUDACXX", "nvcc")), reason="needs nvcc")
-def test_other_architectures_with_a_triton_newer_than_the_toolkit(ptx):
-    newer = ptx.replace(".version ", ".version 9", 1)
-    assert kernels.fatbin_of("sine", newer, [80, 90])[:4] == (0xBA55ED50).to_bytes(4, "little")
+def folded(function, *weights):
+    """The operators that are left, and the new weights."""
+    holder = nn.Module()
+    holder.weights = nn.ParameterList(nn.Parameter(each, requires_grad=False) for each in weights)
+    module = make_fx(lambda x: function(x, *holder.weights))(torch.ones(4, 4))
+    made = []
+
+    def new_weight(node, value):
+        made.append(value)
+        module.register_buffer(f"new{len(made)}", value)
+        with module.graph.inserting_before(node):
+            return module.graph.get_attr(f"new{len(made)}")
+
+    folding.fold(module.graph, lambda node: getattr(module, node.target), new_weight)
+    calls = [node.target for node in module.graph.nodes if node.op == "call_function"]
+    return [each.overloadpacket.__name__ for each in calls], made
+
+
+def test_what_a_weight_alone_gives_is_computed_once():
+    weight = torch.randn(4, 4)
+    left, (made,) = folded(lambda x, w: x @ (w * 2).T @ (w * 2).T, weight)
+    assert left == ["mm", "mm"] and torch.equal(made, (weight * 2).T)
+
+
+def test_random_numbers_and_quantised_weights_are_not_folded():
+    small = torch.ones(4, 4, dtype=torch.int8)
+    left, made = folded(lambda x, w, q: x @ torch.rand_like(w) @ q.float(), torch.ones(4, 4), small)
+    assert left == ["rand_like", "mm", "_to_copy", "mm"] and made[1].dtype == torch.int8

@@ -45,7 +45,7 @@ def test_autotuning_and_another_architecture_in_float16(tuned_products):
     program = read_program(tuned_products.path)
     (variant,) = read_payload(program.delegates[0].payload, "forward").variants
     held = device_code(program.named_data[variant.library_key])
-    assert (held.native, held.ptx) == (wanted, {min(wanted)})
+    assert (held.native, held.ptx) == (wanted, {min(*wanted, 89)})
     assert variant.code == held
 
 

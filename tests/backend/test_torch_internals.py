@@ -15,14 +15,14 @@ NAMES_THIS_TORCH = re.escape(f"torch {torch.__version__}")
 
 @pytest.mark.parametrize("name", torch_internals.NAMES)
 def test_each_name_is_there(name):
-    if "triton" in torch_internals.NAMES[name].partition(":")[0]:
+    if torch_internals.NAMES[name].startswith("triton"):
         pytest.importorskip("triton")
     torch_internals.find(name)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_inductor_has_our_options(device):
-    assert inductor._options(Settings(device, autotune=device == "cuda"))["freezing"]
+    assert inductor._options(Settings(device, autotune=device == "cuda"))["aot_inductor.package"]
 
 
 def test_an_export_goes_through_each_replacement(tmp_path, monkeypatch):

@@ -30,7 +30,6 @@ def refusal(folder, **options):
 
 
 def test_what_cannot_be_exported_is_refused_at_once(tmp_path, monkeypatch):
-    assert "cannot export for CUDA" in refusal(tmp_path, device="cuda")
     assert '"linux" or "windows", not \'win32\'' in refusal(tmp_path, platform="win32")
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "apt install g++-mingw-w64-x86-64-posix" in refusal(tmp_path)

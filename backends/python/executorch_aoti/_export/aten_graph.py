@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind, OutputSpec
-from torch.export.passes import move_to_device_pass
 from torch.fx import Graph, GraphModule, Node
+from torch.utils._pytree import tree_map_only
 
 from executorch_aoti._errors import Error
 from executorch_aoti._export.index_ranges import value_range
@@ -76,11 +77,11 @@ def to_model(program: ExportedProgram, device: str, state: Set[str]) -> AtenMode
 
     Only tensors go in and out: a constant is left out, and a computed number becomes a tensor.
     """
-    program = move_to_device_pass(program, device)
     module = GraphModule(program.graph_module, program.graph)
     module.graph.set_codegen(torch.fx.graph.CodeGen())
     for each in graphs(module):
         _to_aten(each)
+        _move(each.graph, device)
         if each is not module:
             _inline_scalars(each, device)
 
@@ -100,7 +101,7 @@ def to_model(program: ExportedProgram, device: str, state: Set[str]) -> AtenMode
     for name, node in lifted.items():
         if name not in buffers:
             _turn_into_weight(module, node, held[name])
-    # Freezing folds any buffer into constants, even one that is written. An input is safe.
+    # As an input, a buffer is never taken for a constant.
     for node in buffers.values():
         _first_step(module).prepend(node)
     _read_sizes_from_tensors(module)
@@ -112,6 +113,22 @@ def to_model(program: ExportedProgram, device: str, state: Set[str]) -> AtenMode
         tuple(map(value_range, inputs)),
         {name: held[name].detach() for name in buffers},
     )
+
+
+def _move(graph: Graph, device: str) -> None:
+    """Only what was traced moves. The weights stay where they are."""
+
+    def moved(traced: FakeTensor) -> torch.Tensor:
+        with traced.fake_mode:
+            return traced.to(device)
+
+    for node in graph.nodes:
+        arguments = (node.args, dict(node.kwargs))
+        node.args, node.kwargs = tree_map_only(
+            torch.device, lambda _: torch.device(device), arguments
+        )
+        if "val" in node.meta:
+            node.meta["val"] = tree_map_only(FakeTensor, moved, node.meta["val"])
 
 
 def _examples(module: GraphModule) -> tuple[torch.Tensor, ...]:
@@ -147,14 +164,15 @@ def _write_buffers(
     """A buffer's new value is an output of the program, and a write at the end of the module."""
     graph, outputs = module.graph, []
     output = graph.output_node()
+    values: Any = output.args[0]
     with graph.inserting_before(output):
-        for spec, value in zip(specs, output.args[0], strict=True):
+        for spec, value in zip(specs, values, strict=True):
             if spec.kind is OutputKind.BUFFER_MUTATION:
                 if value.meta["val"].is_complex():
                     value = _call(graph, aten.view_as_real.default, value)
                 graph.call_function(aten.copy_.default, (lifted[str(spec.target)], value))
             elif dtype := number_type(value):
-                options = {"dtype": dtype, "device": torch.device(device)}
+                options: Any = {"dtype": dtype, "device": torch.device(device)}
                 outputs.append(graph.call_function(aten.scalar_tensor.default, (value,), options))
             elif isinstance(traced_value(value), torch.Tensor):
                 outputs.append(value)

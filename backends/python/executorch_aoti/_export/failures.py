@@ -21,6 +21,10 @@ _FIXES = {
     r"(?i)constant .* is mutated|mutat.*(parameter|requires.grad)|leaf Variable": (
         "Only buffers may change. Register that tensor with register_buffer"
     ),
+    r"not defined for option 'gpu-name'": (
+        "This torch cannot compile for that GPU. Install again with `--machine` and its facts, or "
+        "leave that architecture out"
+    ),
     r"Constraints violated": "Narrow dynamic_shapes as torch suggests, or use Dim.AUTO",
     r"data-dependent|DataDependent": (
         "Python cannot branch or loop on a tensor's values here. Use torch.where or torch.cond"

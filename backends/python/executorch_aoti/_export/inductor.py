@@ -26,15 +26,16 @@ from executorch_aoti._export import (
     platforms,
     toolchain,
     torch_internals,
-    value_checks,
 )
 from executorch_aoti._export.settings import Settings
+from executorch_aoti._export.weights import Weights
 
 
 @dataclasses.dataclass(frozen=True)
 class Compiled:
     library: bytes
-    weights: dict[str, torch.Tensor]
+    weights: dict[str, torch.Tensor]  # Their data, which is on the host.
+    for_the_host: set[str]  # Those that stay there.
     architectures: list[int]
     ptx: int
 
@@ -53,8 +54,13 @@ def compile_model(
         stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
         stack.enter_context(torch_internals.instruction_sets(_instruction_sets(settings)))
         architectures, ptx = stack.enter_context(kernels.targeting(settings))
+        weights = Weights(module)
+        stack.enter_context(torch_internals.telling_stand_ins_apart())
         options = _options(settings) | {"aot_inductor.output_path": folder}
-        options["freezing"] = bool(examples)  # It fails where nothing goes in.
+        # torch copies its options, and would copy the weights with a bound method.
+        options |= torch_internals.options(
+            {"post_grad_custom_pre_pass": lambda g: weights.settle(g)}
+        )
         options |= stack.enter_context(platforms.targeting(settings.platform, settings.device))
         stack.enter_context(torch_internals.decompositions(decompositions.TABLE))
         stack.enter_context(
@@ -67,13 +73,15 @@ def compile_model(
         paths = [Path(each) for each in products if isinstance(each, str)]
         library = platforms.library_among(paths)
         _refuse(settings.device, platforms.imported_shims(library))
-    weights = {
-        name: tensor.as_strided(layout.shape, layout.stride, layout.offset)
+    used = {
+        name: tensor
         for each in products
         if isinstance(each, dict)
-        for name, (tensor, layout) in each.items()
+        for name, (tensor, _) in each.items()
     }
-    return Compiled(library, weights, architectures, ptx)
+    values = {name: weights.value_of(tensor) for name, tensor in used.items()}
+    for_the_host = {name for name, tensor in used.items() if tensor.is_cpu}
+    return Compiled(library, values, for_the_host, architectures, ptx)
 
 
 def _instruction_sets(settings: Settings) -> list[cpu_vec_isa.VecISA]:
@@ -92,16 +100,15 @@ def _instruction_sets(settings: Settings) -> list[cpu_vec_isa.VecISA]:
 
 def _options(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {
-        "freezing": True,
+        "freezing": False,  # It needs the weights on the device. folding.py does its work.
         "aot_inductor.link_libtorch": False,
         "aot_inductor.embed_kernel_binary": True,
         "aot_inductor.package": True,
         "aot_inductor.package_constants_in_so": False,
         "aot_inductor.package_constants_on_disk_format": "pickle_weights",
         "aot_inductor.custom_ops_to_c_shims": operators.shim_declarations(settings.device),
-        "post_grad_custom_pre_pass": value_checks.insert,
         "post_grad_custom_post_pass": aten_graph.read_before_writing,
-        # Freezing does this. Before torch 2.15 it also folds the update of a one-element buffer.
+        # Before torch 2.15 it folds the update of a one-element buffer.
         "joint_graph_constant_folding": False,
         # The wrapper only launches kernels, and a header costs more to precompile than to read.
         "aot_inductor.compile_wrapper_opt_level": "O0",

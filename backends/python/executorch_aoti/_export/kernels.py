@@ -1,18 +1,18 @@
-"""Triton's kernels, assembled again: to overlap with their neighbours, and for other GPUs."""
+"""Triton's kernels: compiled for each architecture, and made to overlap with their neighbours."""
 
 import contextlib
-import functools
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import torch
+from typing import Any
 
 from executorch_aoti._errors import Error
-from executorch_aoti._export import torch_internals
+from executorch_aoti._export import gpus, torch_internals
 from executorch_aoti._export.settings import Settings
 from executorch_aoti._export.torch_internals import cubin_of
 
@@ -20,6 +20,9 @@ from executorch_aoti._export.torch_internals import cubin_of
 _FIRST_OVERLAPPING_ARCHITECTURE = 90
 _WAIT = "\tgriddepcontrol.launch_dependents;\n\tgriddepcontrol.wait;\n"
 _MARKER = "\n.visible .entry executorch_aoti_awaits()\n{\n\tret;\n}\n"
+# Triton's PTX for a later one is for that chip alone.
+_LAST_PORTABLE_ARCHITECTURE = 89
+_BLOCKS_FOR_EACH_PROCESSOR = 2
 
 
 @contextlib.contextmanager
@@ -28,19 +31,73 @@ def targeting(settings: Settings) -> Iterator[tuple[list[int], int]]:
     if settings.device != "cuda":
         yield [], 0
         return
-    major, minor = torch.cuda.get_device_capability()
-    architectures = sorted({10 * major + minor, *settings.architectures})
-    oldest, several = architectures[0], len(architectures) > 1
+    architectures = list(settings.architectures)
+    portable = min(architectures[0], _LAST_PORTABLE_ARCHITECTURE) if len(architectures) > 1 else 0
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(
+            torch_internals.kernels_assembled_by(lambda each: image(each, architectures, portable))
+        )
+        if gpus.present() is None:
+            stack.enter_context(torch_internals.absent_gpu(gpus.GPUS[architectures[0]], _likeliest))
+        yield architectures, portable
 
-    def assemble(name: str, cubin: bytes, ptx: str) -> bytes:
-        """Inductor compiles for the present GPU only."""
-        code = awaiting(ptx) if oldest >= _FIRST_OVERLAPPING_ARCHITECTURE else ptx
-        if several:
-            return fatbin_of(name, code, architectures)
-        return cubin if code == ptx else cubin_of(code, oldest)
 
-    with torch_internals.kernels_assembled_by(assemble):
-        yield architectures, oldest if several else 0
+def _likeliest(configurations: Sequence[Any], sizes: dict[str, int], processors: int) -> Any:
+    """In place of timing them. A reduction's blocks are the largest that still fill the GPU."""
+    if not any(name.startswith("r") for name in sizes) or "x" not in sizes:
+        return configurations[0]
+
+    def rank(configuration: Any) -> tuple[int, int]:
+        rows = configuration.kwargs.get("XBLOCK", 1)
+        return min(sizes["x"] // rows, _BLOCKS_FOR_EACH_PROCESSOR * processors), rows
+
+    return max(configurations, key=rank)
+
+
+def image(kernel: Any, architectures: Sequence[int], portable: int) -> tuple[bytes, int]:
+    """What the driver loads, and the shared memory that is enough on each GPU."""
+    wanted = sorted({*architectures, portable} - {0})
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        built = dict(zip(wanted, pool.map(lambda sm: _for(sm, kernel), wanted), strict=True))
+        cubins = list(pool.map(lambda sm: _cubin(built[sm], sm), architectures))
+    shared = max(each.metadata.shared for each in built.values())
+    for sm in gpus.GPUS.keys() & architectures:
+        if shared > gpus.GPUS[sm].shared_memory_per_block_optin:
+            raise _refusal(kernel, sm, f"it needs {shared >> 10} KiB of shared memory")
+    if not portable:
+        return cubins[0], shared
+    parts = {f"kind=elf,sm={_target(built[sm])}": cubins[i] for i, sm in enumerate(architectures)}
+    parts[f"kind=ptx,sm={portable}"] = built[portable].asm["ptx"].encode()
+    return _fatbin(parts), shared
+
+
+def _refusal(kernel: Any, architecture: int, cause: str) -> Error:
+    return Error(
+        f"kernel {kernel.metadata.name} cannot be compiled for sm_{architecture}: {cause}\n"
+        "Export for that GPU alone and without autotune, or leave it out"
+    )
+
+
+def _for(architecture: int, kernel: Any) -> Any:
+    if kernel.metadata.target.arch == architecture:
+        return kernel
+    try:
+        other = torch_internals.compiled_again(kernel, architecture)
+    except Exception as error:
+        raise _refusal(kernel, architecture, str(error).strip()[:500]) from error
+    if other.metadata.global_scratch_size > kernel.metadata.global_scratch_size:
+        raise _refusal(kernel, architecture, "it needs more scratch memory there")
+    return other
+
+
+def _target(kernel: Any) -> str:
+    return str(re.findall(r"\.target sm_(\w+)", kernel.asm["ptx"])[0])
+
+
+def _cubin(kernel: Any, architecture: int) -> bytes:
+    ptx = kernel.asm["ptx"]
+    code = awaiting(ptx) if architecture >= _FIRST_OVERLAPPING_ARCHITECTURE else ptx
+    return bytes(kernel.asm["cubin"]) if code == ptx else cubin_of(code, architecture)
 
 
 def awaiting(ptx: str) -> str:
@@ -50,29 +107,23 @@ def awaiting(ptx: str) -> str:
     return changed.replace("ld.global.nc", "ld.global") + _MARKER if count == 1 else ptx
 
 
-@functools.cache
-def _ptx_version(nvcc: str) -> str:
-    release = re.findall(r"release (\d+\.\d+)", subprocess.check_output([nvcc, "-V"], text=True))
-    major, minor = divmod(torch_internals.find("ptx_version")(release[0]), 10)
-    return f"{major}.{minor}"
-
-
-def fatbin_of(name: str, ptx: str, architectures: Sequence[int]) -> bytes:
-    """Triton's PTX, retargeted. ptxas refuses an instruction that the oldest target lacks."""
-    nvcc = os.environ.get("CUDACXX", "nvcc")
-    # Triton writes for its own assembler, which can be newer than the toolkit's.
-    ptx = re.sub(r"\.version \S+", f".version {_ptx_version(nvcc)}", ptx)
-    oldest = f"compute_{architectures[0]}"
-    codes = [oldest, *(f"sm_{each}" for each in architectures)]
+def _fatbin(parts: dict[str, bytes]) -> bytes:
+    toolkit = str(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin"))
+    tool = shutil.which("fatbinary", path=toolkit) or shutil.which("fatbinary")
+    if tool is None:
+        raise Error(
+            "exporting for several GPUs needs the CUDA toolkit's fatbinary. Set CUDA_HOME, or "
+            "install again"
+        )
     with tempfile.TemporaryDirectory() as folder:
-        source, fatbin = Path(folder, "kernel.ptx"), Path(folder, "kernel.fatbin")
-        source.write_text(re.sub(r"\.target sm_\w+", f".target sm_{architectures[0]}", ptx))
-        command = [nvcc, "-fatbin", str(source), "-o", str(fatbin)]
-        command += [f"-gencode=arch={oldest},code={code}" for code in codes]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        command = [tool, "-64", "--create=all"]
+        for number, (kind, code) in enumerate(parts.items()):
+            Path(folder, str(number)).write_bytes(code)
+            command.append(f"--image3={kind},file={number}")
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise Error(
-                f"kernel {name} cannot be compiled for {', '.join(codes[1:])}: "
-                f"{done.stderr.strip()[:500]}\nExport on the oldest of these GPUs, without autotune"
+                f"{tool} cannot join the code for these GPUs: {done.stderr.strip()[:500]}\n"
+                "Install with a newer CUDA toolkit, or export for each GPU alone"
             )
-        return fatbin.read_bytes()
+        return Path(folder, "all").read_bytes()

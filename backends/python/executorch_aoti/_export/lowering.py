@@ -7,7 +7,7 @@ import sympy
 from executorch.exir.backend.backend_details import PreprocessResult
 from torch.export import ExportedProgram
 
-from executorch_aoti._export import aten_graph, inductor, payload, shape_conditions, trials
+from executorch_aoti._export import aten_graph, gpus, inductor, payload, shape_conditions, trials
 from executorch_aoti._export.rewrites import rewrite
 from executorch_aoti._export.settings import Settings
 
@@ -32,7 +32,10 @@ def lower(
             model.inputs, ranges, lambda values: trials.keeps_its_shapes(model.module, values)
         )
     required = [*small_sizes, *shape_conditions.sizes_that_must_not_be_one(model.module)]
-    rewrite(model.module, settings.device)
+    oldest = min(settings.architectures, default=0)
+    if oldest:
+        gpus.refuse_what_it_lacks(oldest, model.module)
+    rewrite(model.module, oldest)
     compiled = inductor.compile_model(model.module, model.examples(), settings)
     conditions = shape_conditions.conditions_for(model.inputs, required, is_partition)
     return payload.package(compiled, model, ranges, conditions, settings)

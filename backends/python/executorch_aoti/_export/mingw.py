@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,10 +15,12 @@ import torch
 
 from executorch_aoti import _build
 from executorch_aoti._errors import Error
-from executorch_aoti._export import torch_internals
+from executorch_aoti._export import toolchain, torch_internals
 
 # The name whose imports the loader binds itself, whatever the device.
 _SHIM_LIBRARY = "aoti_cuda_shims.dll"
+# See cuda/shims/driver.cpp, which also gives a model the CUDA runtime that the delegate has.
+_BOUND_OF_THE_DRIVER = {"cuLaunchKernel", "cuModuleLoadData", "cuModuleUnload"}
 _TARGET = "x86_64-w64-mingw32"
 _RUNTIME = Path(__file__).with_name("mingw_runtime.cpp")
 _WRAPS = "-Wl,--wrap=__cxa_thread_atexit,--wrap=__imp_TlsAlloc,--wrap=__imp_TlsFree"
@@ -46,13 +48,33 @@ def _run(*command: str | Path, source: str = "") -> str:
     return done.stdout
 
 
-def _write_shim_library(compiler: str, folder: Path, device: str) -> None:
-    """A DLL to link against. It has all of torch's shims, so the ones that we lack can be named."""
-    headers = Path(torch.__file__).parent.glob("include/torch/csrc/inductor/aoti_torch/*/*.h")
-    names = {name for each in headers for name in re.findall(r"aoti_torch_\w+", each.read_text())}
-    names |= set(_build.INFO["shims"][device])
+def _write_library(compiler: str, path: Path, names: Iterable[str]) -> None:
+    """A DLL to link against."""
     labels = "".join(f".globl {name}\n{name}: ret\n" for name in sorted(names))
-    _run(compiler, "-shared", "-xassembler", "-", "-o", folder / _SHIM_LIBRARY, source=labels)
+    _run(compiler, "-shared", "-xassembler", "-", "-o", path, source=labels)
+
+
+def _names(pattern: str, headers: Iterable[Path]) -> set[str]:
+    texts = (each.read_text(errors="replace") for each in headers)
+    return {name for text in texts for name in re.findall(pattern, text)}
+
+
+def _write_libraries(compiler: str, folder: Path, device: str) -> list[str]:
+    """The shims' DLL has all of torch's, so that those which we lack can be named."""
+    headers = Path(torch.__file__).parent.glob("include/torch/csrc/inductor/aoti_torch/*/*.h")
+    bound = _names(r"aoti_torch_\w+", headers) | set(_build.INFO["shims"][device])
+    libraries = [_SHIM_LIBRARY]
+    if device == "cuda":
+        include = toolchain.toolkit() / "include"
+        bound |= _names(r"\bcuda[A-Z]\w+", [include / "cuda_runtime_api.h"]) | _BOUND_OF_THE_DRIVER
+        driver = _names(r"\bcu[A-Z]\w+", [include / "cuda.h"]) - bound
+        _write_library(compiler, folder / "nvcuda.dll", driver)
+        libraries.append("nvcuda.dll")
+        # torch asks the linker for these, of which nothing is then needed.
+        for name in ("libcuda.a", "libcudart.a"):
+            (folder / name).write_text("!<arch>\n")
+    _write_library(compiler, folder / _SHIM_LIBRARY, bound)
+    return libraries
 
 
 @contextlib.contextmanager
@@ -62,12 +84,13 @@ def cross_compiling(device: str) -> Iterator[dict[str, Any]]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="executorch_aoti_")))
         # These name headers for Linux.
         stack.enter_context(mock.patch.dict(os.environ, CPATH="", CPLUS_INCLUDE_PATH=""))
-        _write_shim_library(compiler, folder, device)
+        os.environ.pop("WINDOWS_CUDA_HOME", None)
+        libraries = _write_libraries(compiler, folder, device)
         _run(compiler, "-std=c++17", "-c", _RUNTIME, "-o", folder / "runtime.o")
-        stack.enter_context(torch_internals.compiling_for_windows(compiler, _FLAGS))
+        stack.enter_context(torch_internals.compiling_for_windows(compiler, _FLAGS, str(folder)))
         yield {
             "aot_inductor.cross_target_platform": "windows",
-            "aot_inductor.aoti_shim_library": [":runtime.o", f":{_SHIM_LIBRARY}"],
+            "aot_inductor.aoti_shim_library": [f":{name}" for name in ("runtime.o", *libraries)],
             "aot_inductor.aoti_shim_library_path": str(folder),
             "aot_inductor.use_consts_asm_build": False,  # That assembly is ELF's.
             # OpenMP's threads would outlive the DLL that holds their code.

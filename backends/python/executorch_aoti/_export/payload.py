@@ -42,10 +42,12 @@ def package(
         storage = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage().cpu())  # type: ignore[no-untyped-call]
         data = storage.numpy().tobytes()
         # Equal constants are stored once. Equal caches are not the same cache.
-        key = f"{tensor.device.type}:{hashlib.sha256(data).hexdigest()}"
+        device = "cpu" if name in compiled.for_the_host else settings.device
+        key = f"{device}:{hashlib.sha256(data).hexdigest()}"
         key += f":{name}" if name in model.state else ""
         store.add_named_data(key, data, _ALIGNMENT, external_tag=settings.data_name)
-        return b"".join((_string(name), _string(key), _view(tensor), bytes([name in model.state])))
+        view = _view(tensor, device)
+        return b"".join((_string(name), _string(key), view, bytes([name in model.state])))
 
     symbols: dict[str, int] = {}
     rules = [
@@ -77,12 +79,12 @@ def _string(text: str) -> bytes:
     return struct.pack("<I", len(encoded)) + encoded
 
 
-def _view(tensor: torch.Tensor) -> bytes:
+def _view(tensor: torch.Tensor, device: str) -> bytes:
     return struct.pack(
         f"<QiiqI{2 * tensor.dim()}q",
         tensor.untyped_storage().nbytes(),
         scalar_type_enum(tensor.dtype),
-        tensor.is_cuda,
+        device == "cuda",
         tensor.storage_offset(),
         tensor.dim(),
         *tensor.shape,

@@ -10,15 +10,10 @@ from executorch_aoti._errors import InputError
 from executorch_aoti._export import mingw
 
 
-def check(platform: str, device: str) -> None:
+def check(platform: str) -> None:
     if platform not in ("linux", "windows"):
         raise InputError(f'platform must be "linux" or "windows", not {platform!r}')
     if platform == "windows":
-        if device == "cuda":
-            raise InputError(
-                'platform="windows" cannot export for CUDA yet. Pass device="cpu", or use '
-                "ExecuTorch's own partitioner, as docs/windows.md shows"
-            )
         mingw.find_compiler()
 
 

@@ -57,8 +57,7 @@ def export(
         stack.enter_context(failures.explained(module for module, _ in methods.values()))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch_internals.truncating_sizes_exactly())
-        if settings.gpu is not None:
-            stack.enter_context(torch.cuda.device(settings.gpu))
+        stack.enter_context(settings.on_its_gpu())
         traces = tracing.trace(methods, shapes)
         state = set().union(*(trace.written() for trace in traces.values()))
         writer = ProgramWriter(settings)

@@ -20,7 +20,7 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "if_neces
 
 def _masked_select(input: Tensor, mask: Tensor, **named: Any) -> Tensor:
     """torch asserts that no more are selected than the input holds, before broadcasting."""
-    return torch.masked_select(*torch.broadcast_tensors(input, mask), **named)
+    return torch.masked_select(*torch.broadcast_tensors(input, mask), **named)  # type: ignore[no-untyped-call]
 
 
 _SPELLINGS: dict[Any, Any] = {

@@ -1,5 +1,6 @@
 """What a partitioner tells its backend, as ExecuTorch's compile specs."""
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -11,7 +12,7 @@ from executorch.exir.backend.compile_spec_schema import CompileSpec
 
 from executorch_aoti import _build, _contract
 from executorch_aoti._errors import Error, InputError
-from executorch_aoti._export import platforms
+from executorch_aoti._export import gpus, platforms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,21 +50,22 @@ class Settings:
         numbers = sorted({_architecture(each) for each in architectures or ()})
         if sys.platform != "linux":
             raise Error("ExecuTorch lowers these programs on Linux only. Export there, or in WSL")
-        platforms.check(platform, kind)
-        if kind == "cuda" and not torch.cuda.is_available():
-            raise Error(
-                f"exporting for CUDA needs a GPU, and torch {torch.__version__} sees none. "
-                'Export on a machine with one, or pass device="cpu"'
-            )
+        platforms.check(platform)
         if kind == "cuda" and not _build.INFO["cuda"]:
             raise Error(f"this build has no CUDA backend. {_build.REBUILD}, without --cpu")
-        if gpu is not None and gpu >= (count := torch.cuda.device_count()):
+        if gpu is not None and gpu >= (count := torch.cuda.device_count()) > 0:
             raise InputError(f"there is no {device}: torch sees {count} GPUs, numbered from 0")
+        if kind == "cuda":
+            with _on(gpu):
+                numbers = gpus.with_the_present_one(numbers, autotune)
         return cls(kind, numbers, autotune, data_name, platform, gpu)
 
     @property
     def backend_id(self) -> str:
         return _contract.CUDA_BACKEND if self.device == "cuda" else _contract.HOST_BACKEND
+
+    def on_its_gpu(self) -> contextlib.AbstractContextManager[None]:
+        return _on(self.gpu)
 
     def runtime_specs(self) -> list[CompileSpec]:
         gpu = [] if self.gpu is None else [CompileSpec("target_device", b"cuda:%d" % self.gpu)]
@@ -77,6 +79,11 @@ class Settings:
     def from_specs(cls, specs: Sequence[CompileSpec]) -> "Settings":
         (encoded,) = (spec.value for spec in specs if spec.key == "export_settings")
         return cls(**json.loads(encoded))
+
+
+def _on(gpu: int | None) -> contextlib.AbstractContextManager[None]:
+    is_here = gpu is not None and torch.cuda.is_available()
+    return torch.cuda.device(gpu) if is_here else contextlib.nullcontext()
 
 
 def _architecture(name: int | str) -> int:

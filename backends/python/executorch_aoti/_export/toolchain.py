@@ -47,7 +47,7 @@ def _plainly_named(folder: str) -> str:
     return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
 
 
-def _toolkit() -> Path:
+def toolkit() -> Path:
     """The folder with include/cuda.h. In a conda environment, that is one of its targets."""
     home = os.environ.get("CUDA_HOME") or cpp_extension.CUDA_HOME
     if not home:
@@ -88,7 +88,6 @@ def applied(device: str) -> Iterator[None]:
         # torch read the variable when it was imported.
         stack.enter_context(config.patch(torch_internals.options({"cpp.cxx": (None, compiler)})))
         if device == "cuda":
-            toolkit = _toolkit()
-            os.environ.update(_cuda_variables(toolkit, compiler, ours))
-            stack.enter_context(torch_internals.cuda_home(str(toolkit)))
+            os.environ.update(_cuda_variables(toolkit(), compiler, ours))
+            stack.enter_context(torch_internals.cuda_home(str(toolkit())))
         yield

@@ -5,15 +5,21 @@ replacement that torch no longer uses does too. test_torch_internals.py tries th
 """
 
 import contextlib
+import os
 import pkgutil
 import sys
+import tempfile
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import sympy
 import torch
+from torch._inductor import config
+from torch._subclasses import FakeTensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.functions import FloorDiv, IntTrueDiv, Max, Min, TruncToInt
 from torch.utils._sympy.value_ranges import bound_sympy
@@ -24,19 +30,43 @@ NAMES = {
     "instruction_sets": "torch._inductor.cpu_vec_isa:valid_vec_isa_list",
     "decompositions": "torch._inductor.compile_fx:select_decomp_table",
     "compile_source": "torch._inductor.codecache:AotCodeCompiler.compile",
-    "store_kernel": "torch._inductor.codecache:CudaKernelParamCache.set",
+    "same_weight": "torch._inductor.graph:is_same_tensor",
+    "save_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.save_gpu_kernel",
+    "compile_kernel": (
+        "torch._inductor.runtime.triton_heuristics:CachingAutotuner._precompile_config"
+    ),
+    "define_kernel": "torch._inductor.async_compile:AsyncCompile.triton",
+    "load_kernel": "torch._inductor.codecache:_load_triton_kernel_from_source",
+    "try_kernels": (
+        "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_and_run_autotune_block"
+    ),
+    "choose_driver": "torch._inductor.runtime.triton_helpers:set_driver_to_gpu",
+    "driver": "triton.runtime:driver._active",
+    "upload_kernel": "triton.compiler:CompiledKernel._init_handles",
+    "interfaces": "torch._dynamo.device_interface:device_interfaces",
+    "interface_of": "torch._dynamo.device_interface:get_interface_for_device",
+    "properties": "torch.cuda:get_device_properties",
+    "capability": "torch.cuda:get_device_capability",
+    "current_gpu": "torch.cuda:current_device",
+    "has_triton": "torch.utils._triton:has_triton",
+    "triton_target": "torch.utils._triton:triton_backend",
+    "triton_hash": "torch.utils._triton:triton_hash_with_backend",
+    "known_properties": "torch._inductor.runtime.hints:DeviceProperties.create",
+    "known_processors": "torch._inductor.utils:get_max_num_sms",
     "choose_assembler": "torch._inductor.runtime.compile_tasks:_set_triton_ptxas_path.__wrapped__",
-    "ptx_version": "triton.backends.nvidia.compiler:ptx_get_version",
     "triton_backend": "triton.compiler:make_backend",
     "options": "torch._inductor.config:get_config_copy",
     "simplify": "torch.fx.experimental.symbolic_shapes:ShapeEnv.simplify",
     "cuda_home": "torch.utils.cpp_extension:CUDA_HOME",
+    "windows_cuda_home": "torch.utils.cpp_extension:WINDOWS_CUDA_HOME",
     "mingw": "torch._inductor.cpp_builder:MINGW_GXX",
     "compile_options": "torch._inductor.cpp_builder:get_cpp_options",
     "cpp_printer": "torch.utils._sympy.printers:CppPrinter",
     "printers_system": "torch.utils._sympy.printers:sys",
     "wrappers_system": "torch._inductor.codegen.cpp_wrapper_cpu:sys",
 }
+# What torch has once learnt of the GPU.
+_REMEMBERED = ("has_triton", "triton_target", "triton_hash", "known_properties", "known_processors")
 
 
 def changed(what: str) -> Error:
@@ -120,7 +150,7 @@ def cuda_home(folder: str) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def compiling_for_windows(compiler: str, flags: Sequence[str]) -> Iterator[None]:
+def compiling_for_windows(compiler: str, flags: Sequence[str], cuda: str = "") -> Iterator[None]:
     def compile_options(theirs: Any, *arguments: Any, **named: Any) -> tuple[list[str], ...]:
         definitions, includes, cflags, *rest, last = theirs(*arguments, **named)
         # torch compiles for this very CPU, and the program is for another machine.
@@ -131,6 +161,7 @@ def compiling_for_windows(compiler: str, flags: Sequence[str]) -> Iterator[None]
     windows = types.SimpleNamespace(**vars(sys) | {"platform": "win32"})
     with (
         _replaced("mingw", compiler),
+        _replaced("windows_cuda_home", cuda),
         _replaced("printers_system", windows),
         _replaced("wrappers_system", windows),
         _intercepted("compile_options", compile_options),
@@ -173,29 +204,120 @@ def before_compiling(
 
 
 @contextlib.contextmanager
-def kernels_assembled_by(assemble: Callable[[str, bytes, str], bytes]) -> Iterator[None]:
-    """Inductor embeds what `assemble(name, cubin, ptx)` returns, in place of its own cubin."""
+def telling_stand_ins_apart() -> Iterator[None]:
+    """Inductor tells weights of one layout apart by their addresses, and a stand-in has none."""
 
-    def store(
-        theirs: Any, key: str, params: Any, cubin: bytes, kind: str, ptx: str, *rest: Any
-    ) -> None:
-        theirs(key, params, assemble(key, cubin, ptx), kind, ptx, *rest)
+    def is_same(theirs: Any, one: torch.Tensor, other: torch.Tensor) -> Any:
+        has_no_data = isinstance(one, FakeTensor) or isinstance(other, FakeTensor)
+        return one is other if has_no_data else theirs(one, other)
 
-    # A model may have no kernel of Triton's. One that has, launches it.
     sources: list[str] = []
     with (
-        _intercepted("store_kernel", store, lambda: any("kernels_.triton" in s for s in sources)),
+        _intercepted("same_weight", is_same, lambda: "constants_info_[1]" in "".join(sources)),
         before_compiling(lambda source, _: sources.append(source)),
     ):
         yield
+
+
+@contextlib.contextmanager
+def kernels_assembled_by(assemble: Callable[[Any], tuple[bytes, int]]) -> Iterator[None]:
+    """From Triton's compiled kernel, `assemble` gives the code to embed, and its shared memory."""
+
+    def save(theirs: Any, tuner: Any, stream: Any, launcher: Any) -> None:
+        kernel = launcher.bin
+        code, shared = assemble(kernel)
+        ours = types.SimpleNamespace(
+            asm={"cubin": code}, metadata=kernel.metadata._replace(shared=shared)
+        )
+        theirs(tuner, stream, types.SimpleNamespace(**vars(launcher) | {"bin": ours}))
+
+    # Inductor's workers prefer the newer assembler in torch's wheel.
+    find("choose_assembler")()
+    # A model may have no kernel of Triton's. One that has, launches it.
+    sources: list[str] = []
+    with (
+        _intercepted("save_kernel", save, lambda: "kernels_.triton" in "".join(sources)),
+        before_compiling(lambda source, _: sources.append(source)),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def absent_gpu(gpu: Any, choose: Callable[[Any, dict[str, int], int], Any]) -> Iterator[None]:
+    """Inductor's questions are answered from `gpu`, and it loads and runs no kernel.
+
+    `choose` gets a kernel's configurations, its sizes and the number of processors.
+    """
+    from triton.backends.compiler import GPUTarget
+
+    architecture = 10 * gpu.major + gpu.minor
+    defined: list[tuple[str, str]] = []
+
+    def answer(value: Any) -> Any:
+        return staticmethod(lambda *_, **__: value)
+
+    class Interface(find("interface_of")("cuda")):  # type: ignore[misc]
+        get_device_properties, current_device = answer(gpu), answer(0)
+        is_available = is_triton_capable = answer(True)
+        get_compute_capability = answer(architecture)
+        is_bf16_supported, raise_if_triton_unavailable = answer(gpu.major >= 8), answer(None)
+        Worker = types.SimpleNamespace(get_device_properties=answer(gpu), current_device=answer(0))
+
+    def compile_one(tuner: Any) -> Any:
+        chosen = choose(tuner.configs, tuner.size_hints or {}, gpu.multi_processor_count)
+        return find("compile_kernel")(tuner, chosen)
+
+    def compile_all(_: Any, wrapper: Any) -> None:
+        defined.clear()
+        exec(wrapper.kernel_autotune_defs.getvalue(), {})
+        tuners = [find("load_kernel")(name, source) for name, source in defined]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            for tuner, result in zip(tuners, pool.map(compile_one, tuners), strict=True):
+                tuner.save_gpu_kernel(None, result.make_launcher())
+
+    def forget() -> None:
+        for name in _REMEMBERED:
+            find(name).cache_clear()
+
+    target = GPUTarget("cuda", architecture, gpu.warp_size)
+    replacements = {
+        "interfaces": find("interfaces") | {"cuda": Interface},
+        "properties": answer(gpu),
+        "capability": answer((gpu.major, gpu.minor)),
+        "current_gpu": answer(0),
+        "driver": types.SimpleNamespace(get_current_target=answer(target)),
+        "choose_driver": answer(None),
+        "upload_kernel": answer(None),
+        "define_kernel": lambda _, name, source, device_str="": defined.append((name, source)),
+    }
+    with contextlib.ExitStack() as stack:
+        for name, value in replacements.items():
+            stack.enter_context(_replaced(name, value))
+        stack.enter_context(_intercepted("try_kernels", compile_all))
+        serial = {"compile_threads": 1, "use_static_cuda_launcher": False}
+        stack.enter_context(config.patch(options(serial)))
+        stack.callback(forget)
+        forget()
+        yield
+
+
+def compiled_again(kernel: Any, architecture: int) -> Any:
+    """From the form that Triton gives a kernel before it looks at the GPU."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    names = ("num_warps", "num_stages", "enable_fp_fusion", "enable_reflect_ftz", "debug")
+    settings = {name: getattr(kernel.metadata, name) for name in names}
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "kernel.ttir")
+        source.write_text(kernel.asm["ttir"])
+        return triton.compile(str(source), GPUTarget("cuda", architecture, 32), settings)
 
 
 def cubin_of(ptx: str, architecture: int) -> bytes:
     """Through Triton, which knows its own assembler and the flags that it needs."""
     from triton.backends.compiler import GPUTarget
 
-    # Inductor's workers prefer the newer assembler in torch's wheel, and wrote the PTX for that.
-    find("choose_assembler")()
     backend = find("triton_backend")(GPUTarget("cuda", architecture, warp_size=32))
     settings = backend.parse_options({"enable_fp_fusion": True})  # As Inductor has it.
     cubin: bytes = backend.make_cubin(ptx, {}, settings, architecture)

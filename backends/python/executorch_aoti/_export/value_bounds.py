@@ -5,6 +5,7 @@ An index that is known to be in range needs no check, and can be fused with its 
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -68,7 +69,7 @@ def _of_result(node: Node, bounds: Any) -> Bounds:
             given = dict(zip(names, source.args, strict=False)) | source.kwargs
             return _positions(source.args[0], given.get("dim", -1))
     if len(arguments) == 2 and not node.kwargs and family in _ARITHMETIC:
-        return tuple(_ARITHMETIC[family](bounds(arguments[0]), bounds(arguments[1])))
+        return _ARITHMETIC[family](bounds(arguments[0]), bounds(arguments[1]))
     return _UNKNOWN
 
 
@@ -95,7 +96,7 @@ def _closed(a: Bounds, b: Bounds, result: Any) -> Bounds:
     return _UNKNOWN if any(each is None for each in (*a, *b)) else tuple(result())
 
 
-_ARITHMETIC = {
+_ARITHMETIC: dict[Any, Callable[[Bounds, Bounds], Bounds]] = {
     aten.add: lambda a, b: _closed(a, b, lambda: (a[0] + b[0], a[1] + b[1])),
     aten.sub: lambda a, b: _closed(a, b, lambda: (a[0] - b[1], a[1] - b[0])),
     aten.mul: lambda a, b: (

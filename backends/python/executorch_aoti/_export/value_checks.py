@@ -99,6 +99,8 @@ def _call(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Node:
 
 def _check_index(use: _Use, size: Any, origin: Any) -> Node:
     graph = use.index.graph
+    lowest: int | Node
+    highest: int | Node
     if isinstance(size, int):
         lowest, highest = -size, size - 1
     else:

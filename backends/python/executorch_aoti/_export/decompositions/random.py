@@ -42,7 +42,7 @@ for _operator, _distribution in _DISTRIBUTIONS.items():
 @decomposes(aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor)
 def _(mean: Any, std: Any = 1.0, *, generator: Any = None) -> Tensor:
     centre: Tensor = mean + 0 * std
-    return centre + (std * _normal(centre)).to(centre.dtype)
+    return torch.add(centre, (std * _normal(centre)).to(centre.dtype))
 
 
 @decomposes(aten.normal.float_float)

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -76,7 +75,8 @@ def _source(coordinate: Tensor, size: Any, padding: int, aligned: bool) -> Tenso
     offset = (coordinate + 1) / 2 * span
     if padding == _REFLECTION:
         offset = (span - (offset.abs() % (2 * span) - span).abs()).nan_to_num(0)
-    return offset + low if padding == _ZEROS else (offset + low).clamp(0, size - 1)
+    place: Tensor = offset + low
+    return place if padding == _ZEROS else place.clamp(0, size - 1)
 
 
 @decomposes(aten.grid_sampler_3d.default)
@@ -99,6 +99,6 @@ def _(volume: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> A
     voxels, total = volume.movedim(1, -1), volume.new_zeros((), dtype=wide)
     for corner in itertools.product(*axes):
         places, shares, insides = zip(*corner, strict=True)
-        weighed = voxels[(batch, *places)] * math.prod(shares)[..., None]
+        weighed = voxels[(batch, *places)] * functools.reduce(torch.mul, shares)[..., None]
         total = total + weighed.where(functools.reduce(torch.logical_and, insides)[..., None], 0)
     return total.movedim(-1, 1).to(volume.dtype).contiguous()

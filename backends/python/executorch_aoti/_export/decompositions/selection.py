@@ -27,7 +27,7 @@ def _(x: Tensor, indices: list[Tensor | None]) -> Any:
 
 @decomposes(aten.masked_select.default)
 def _(x: Tensor, mask: Tensor) -> Tensor:
-    x, mask = torch.broadcast_tensors(x, mask)
+    x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
     return x.reshape(-1)[mask.reshape(-1).nonzero()[:, 0]]
 
 

@@ -1,7 +1,7 @@
 """Graph rewrites that lead each heavy operator to a shim, and others away from libtorch.
 
-A rewrite only points nodes at plain Python functions. Inductor traces through those, and freezing
-then folds whatever they compute from weights alone.
+A rewrite only points nodes at plain Python functions. Inductor traces through those, and whatever
+they compute from weights alone is then folded.
 """
 
 from torch.fx import GraphModule
@@ -20,7 +20,8 @@ from executorch_aoti._export.rewrites import (
 )
 
 
-def rewrite(module: GraphModule, device: str) -> None:
+def rewrite(module: GraphModule, architecture: int) -> None:
+    """`architecture` is the oldest GPU's, or zero for the host."""
     for each in graphs(module):
         complex_numbers.rewrite(each.graph)
         targets = {node: node.target for node in each.graph.nodes}
@@ -30,8 +31,8 @@ def rewrite(module: GraphModule, device: str) -> None:
             pooling.rewrite(node)
             lookups.rewrite(node)
             libraries.rewrite(node)
-            if device == "cuda":
-                attention.rewrite(node)
+            if architecture:
+                attention.rewrite(node, has_tensor_cores=architecture >= 80)
         siblings.merge(each.graph)
         # Attention's result has the layout that torch's fused kernels give it.
         rewritten = [

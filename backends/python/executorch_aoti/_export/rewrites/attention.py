@@ -16,15 +16,15 @@ _MAX_WIDTH = 256
 _MAX_ROWS_WITHOUT_TENSOR_CORES = 16
 
 
-def rewrite(node: Node) -> None:
+def rewrite(node: Node, has_tensor_cores: bool) -> None:
     if node.target is not aten.scaled_dot_product_attention.default:
         return
     given = named_arguments(node)
     query, key, value = (given[name].meta["val"] for name in ("query", "key", "value"))
-    if given["dropout_p"] or not _fits(query, key, value):
+    if given["dropout_p"] or not _fits(has_tensor_cores, query, key, value):
         return
     sources = [_before_repeating(given["key"]), _before_repeating(given["value"])]
-    if not _fits(query, *(source.meta["val"] for source in sources)):
+    if not _fits(has_tensor_cores, query, *(source.meta["val"] for source in sources)):
         sources = [given["key"], given["value"]]
     scale = query.shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
     mask, causal = _without_trivial_mask(given["attn_mask"], given["is_causal"], query, key)
@@ -40,7 +40,7 @@ def rewrite(node: Node) -> None:
     )
 
 
-def _fits(query: Tensor, key: Tensor, value: Tensor) -> bool:
+def _fits(has_tensor_cores: bool, query: Tensor, key: Tensor, value: Tensor) -> bool:
     if not query.dim() == key.dim() == value.dim() == 4:
         return False
     batch, heads, rows, width = query.shape
@@ -54,7 +54,7 @@ def _fits(query: Tensor, key: Tensor, value: Tensor) -> bool:
     if not isinstance(width, int) or width % 8 or not all(map(statically_known_true, agree)):
         return False
     is_half = query.dtype in (torch.float16, torch.bfloat16)
-    if is_half and width <= _MAX_TENSOR_CORE_WIDTH and torch.cuda.get_device_capability()[0] >= 8:
+    if is_half and width <= _MAX_TENSOR_CORE_WIDTH and has_tensor_cores:
         return True
     few_rows = statically_known_true(rows <= _MAX_ROWS_WITHOUT_TENSOR_CORES)
     return few_rows and width <= _MAX_WIDTH and (is_half or query.dtype == torch.float32)

@@ -207,7 +207,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((aten._conj, aten._conj_physical), _plain(lambda z: Planes(z.real, -z.imag))),
     aten.abs: _plain(lambda z: z.real.hypot(z.imag)),
     aten.angle: _plain(lambda z: z.imag.atan2(z.real)),
-    aten.complex: _plain(lambda *parts: Planes(*torch.broadcast_tensors(*parts))),
+    aten.complex: _plain(lambda *parts: Planes(*torch.broadcast_tensors(*parts))),  # type: ignore[no-untyped-call]
     aten.eq: _plain(_equal),
     aten.ne: _plain(lambda first, second: ~_equal(first, second)),
     aten.exp: _plain(lambda z: _polar(z.real.exp(), z.imag)),

@@ -1,5 +1,7 @@
 """Operators of torchvision and transformers, known by name since neither need be installed."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.fx import Node
@@ -9,7 +11,7 @@ from executorch_aoti._export.operators import align_regions, checked, surviving_
 
 
 def rewrite(node: Node) -> None:
-    substitutes = {
+    substitutes: dict[str, Any] = {
         "torchvision.nms.default": nms,
         "torchvision.roi_align.default": roi_align,
         "transformers.grouped_mm_fallback.default": grouped_mm,

@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Node
+
+from executorch_aoti._export.folding import on_host
 
 
 def named_arguments(node: Node) -> dict[str, Any]:
@@ -33,16 +35,16 @@ def constant_value(node: Node) -> Any:
     while frontier:
         current = frontier.pop()
         is_random = torch.Tag.nondeterministic_seeded in getattr(current.target, "tags", ())
-        if current.op == "placeholder" or is_random:
+        is_branch = isinstance(current.target, torch._ops.HigherOrderOperator)
+        if current.op == "placeholder" or is_random or is_branch:
             return None
         frontier += [source for source in current.all_input_nodes if source not in needed]
         needed.update(current.all_input_nodes)
     for step in sorted(needed):
         if step.op == "get_attr":
-            values[step] = operator.attrgetter(str(step.target))(node.graph.owning_module)
+            values[step] = operator.attrgetter(str(step.target))(node.graph.owning_module).cpu()
         else:
-            arguments, named = map_arg((step.args, step.kwargs), values.__getitem__)
-            values[step] = step.target(*arguments, **named)  # type: ignore[operator]
+            values[step] = on_host(step, values.__getitem__)
     return values[node]
 
 
