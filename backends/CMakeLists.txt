@@ -68,6 +68,7 @@ function(aoti_read_shims property file)
   set_property(GLOBAL APPEND PROPERTY ${property} ${lines})
 endfunction()
 
+add_subdirectory(sdk)
 add_subdirectory(common)
 add_subdirectory(ops)
 add_subdirectory(host)

@@ -29,6 +29,7 @@ def _cxx() -> Iterator[str]:
         "Stock15Tag": contract.STOCK_1_5,
         "Stock16Tag": contract.STOCK_1_6,
         "SignatureSpec": contract.SIGNATURE_SPEC,
+        "CustomInfix": contract.CUSTOM_INFIX,
         "MaxVariants": contract.MAX_VARIANTS,
         "MaxDimensions": contract.MAX_DIMENSIONS,
         "MaxEntries": contract.MAX_ITEMS,
@@ -70,6 +71,7 @@ def _python() -> Iterator[str]:
     yield f'PAYLOAD_TAG = b"{contract.OUR_TAGS[-1]}"'
     yield f'SIGNATURE_SPEC = "{contract.SIGNATURE_SPEC}"'
     yield f"SIGNATURE_FORMAT = {contract.SIGNATURE_FORMAT}"
+    yield f'CUSTOM_INFIX = "{contract.CUSTOM_INFIX}"'
     yield f'SDK_FOLDER = "{contract.SDK_FOLDER}"'
 
 

@@ -10,6 +10,7 @@ buildkit_library(
   SOURCES
   arena.cpp
   compiled_model.cpp
+  custom_operators.cpp
   delegate.cpp
   executable.cpp
   generator.cpp
@@ -26,10 +27,12 @@ buildkit_library(
   executorch::runtime
   torch::headers
   DEPS
+  custom_operator
   ${CMAKE_DL_LIBS}
   VISIBILITY
   //backends/...
   WITHIN_VIEW
+  //backends/sdk:
   //third_party/...
 )
 target_include_directories(aoti_common PUBLIC "${PROJECT_SOURCE_DIR}/backends")

@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 
+#include "common/custom_operators.h"
 #include "common/device.h"
 
 namespace executorch_aoti {
@@ -34,6 +35,8 @@ struct Context {
   // torch 2.11 never deletes the handles that it makes while binding weights; later versions do.
   bool binding_weights = false;
   std::deque<Handle> weight_handles;
+
+  CustomKernels custom_kernels;
 
   // Whatever else must go when the model does: GPU modules, raw allocations.
   std::map<const void*, std::shared_ptr<void>> resources;

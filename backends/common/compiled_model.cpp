@@ -109,19 +109,23 @@ void CompiledModel::invoke(const char* step, Function function, Arguments... arg
   throw ModelFailure(concat("could not ", step, " (status ", status, "). ", reason));
 }
 
-CompiledModel::CompiledModel(std::string_view library, const Abi& abi, Device& device)
+void* CompiledModel::address_of(const std::string& import,
+                                const std::vector<SharedLibrary>& kernel_libraries) {
+  // An entry point prints why it failed, and returns only a status.
+  if (import == "_ZSt4cerr") return static_cast<std::ostream*>(&complaints_);
+  const bool is_custom = find_custom_kernel(import, kernel_libraries, custom_kernels_);
+  return abi_.find(is_custom ? kCustomOperatorShim : import);
+}
+
+CompiledModel::CompiledModel(std::string_view library, const Abi& abi, Device& device,
+                             const std::vector<SharedLibrary>& kernel_libraries)
     : abi_(abi),
-      library_(SharedLibrary::from_memory(library,
-                                          [&](const std::string& name) {
-                                            // An entry point prints why it failed, and returns only
-                                            // a status.
-                                            return name == "_ZSt4cerr"
-                                                       ? static_cast<std::ostream*>(&complaints_)
-                                                       : abi.find(name);
-                                          })),
+      library_(SharedLibrary::from_memory(
+          library, [&](const std::string& name) { return address_of(name, kernel_libraries); })),
       context_(device),
       entry_(std::make_unique<EntryPoints>(library_)),
       container_(std::make_unique<Container>(*this)) {
+  context_.custom_kernels = std::move(custom_kernels_);
   invoke("create the model", entry_->create, &container_->handle, size_t{1},
          device.place() == Place::kCuda ? "cuda" : "cpu", nullptr);
   invoke("count inputs", entry_->count_inputs, container_->handle, &input_count_);

@@ -19,7 +19,8 @@ class CompiledModel {
     bool needs_data;
   };
 
-  CompiledModel(std::string_view library, const Abi& abi, Device& device);
+  CompiledModel(std::string_view library, const Abi& abi, Device& device,
+                const std::vector<SharedLibrary>& kernel_libraries);
   CompiledModel(const CompiledModel&) = delete;
   ~CompiledModel();
 
@@ -50,8 +51,11 @@ class CompiledModel {
   template <class Function, class... Arguments>
   void invoke(const char* step, Function function, Arguments... arguments);
 
+  void* address_of(const std::string& import, const std::vector<SharedLibrary>& kernel_libraries);
+
   const Abi& abi_;
   std::ostringstream complaints_;  // The model's std::cerr.
+  CustomKernels custom_kernels_;   // Found while the library loads.
   SharedLibrary library_;
   Context context_;
   std::unique_ptr<const EntryPoints> entry_;

@@ -16,6 +16,7 @@ inline constexpr char kStockPrefix[] = "ETCUDAFQN";
 inline constexpr char kStock15Tag[] = "ETCUDAFQN3";
 inline constexpr char kStock16Tag[] = "ETCUDAFQN0";
 inline constexpr char kSignatureSpec[] = "signature";
+inline constexpr char kCustomInfix[] = "_custom_";
 inline constexpr uint32_t kMaxVariants = 256;
 inline constexpr uint32_t kMaxDimensions = 64;
 inline constexpr uint32_t kMaxEntries = 1048576;

@@ -68,7 +68,8 @@ et::Result<et::DelegateHandle*> Delegate::init(et::BackendInitContext& context,
         open_device(device_index(specs)), abi_,
         std::string_view(static_cast<const char*>(processed->data()), processed->size()),
         spec_value(specs, "method_name", method ? method : ""),
-        NamedData(context.get_named_data_map(), data_file(specs)));
+        NamedData(context.get_named_data_map(), data_file(specs)),
+        current_observer ? current_observer->kernel_libraries : std::vector<SharedLibrary>());
     if (current_observer) current_observer->loaded.push_back(executable.get());
   });
   if (status != ErrorCode::Ok) return status;

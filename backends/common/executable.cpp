@@ -6,7 +6,8 @@
 namespace executorch_aoti {
 
 Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::string_view bytes,
-                       const std::string& method_name, const NamedData& data)
+                       const std::string& method_name, const NamedData& data,
+                       const std::vector<SharedLibrary>& kernel_libraries)
     : device_(std::move(device)) {
   const auto entered = device_->enter();
   Payload payload = parse_payload(bytes, method_name);
@@ -16,7 +17,7 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
   instance_ = Instance::join(data, *device_, name);
   membership_ = {instance_.get(), [name](Instance* instance) { instance->leave(name); }};
   const std::lock_guard lock(instance_->mutex);
-  model_ = std::make_unique<CompiledModel>(library.view, abi, *device_);
+  model_ = std::make_unique<CompiledModel>(library.view, abi, *device_, kernel_libraries);
   model_owns_weights_ = !payload.blob_key.empty();
   if (!model_owns_weights_) {
     bind_weights(std::move(payload.weights), payload.stock, data);

@@ -9,7 +9,8 @@ namespace executorch_aoti {
 class Executable {
  public:
   Executable(std::unique_ptr<Device> device, const Abi& abi, std::string_view payload,
-             const std::string& method_name, const NamedData& data);
+             const std::string& method_name, const NamedData& data,
+             const std::vector<SharedLibrary>& kernel_libraries);
   Executable(const Executable&) = delete;
 
   // Virtual, so that a module, in another library, can call these without exported symbols.

@@ -1,6 +1,7 @@
 // What differs by operating system. platform_linux.cpp and platform_windows.cpp implement it.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -21,6 +22,9 @@ class SharedLibrary {
   // It stays loaded for good. Fails with the system's reason.
   static SharedLibrary open(const std::string& file_name);
 
+  // Loads that very file, for good. Fails with the system's reason.
+  static SharedLibrary open_file(const std::filesystem::path& path);
+
   // Null if there is no such symbol.
   void* find(const char* symbol) const;
 
@@ -36,7 +40,9 @@ std::string library_file_name(const std::string& name);
 // Whether a library whose file name contains `part` is in this process, initialised or not.
 bool is_library_loaded(const std::string& part);
 
-// Whether this process runs a Python interpreter.
-bool is_python_process();
+// A symbol that the program, or a library that it links, exports. Null if there is none.
+void* find_in_process(const char* symbol);
+
+inline bool is_python_process() { return find_in_process("Py_IsInitialized") != nullptr; }
 
 }  // namespace executorch_aoti

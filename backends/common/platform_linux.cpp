@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 
 #include "common/elf_binding.h"
 #include "common/failure.h"
@@ -63,6 +64,22 @@ void look_after_openmp() {
       pause && pthread_atfork([] { pause(kSoftPause); }, nullptr, nullptr) == 0;
 }
 
+// The system's loader would map the part that is missing, and die of a bus error.
+bool is_cut_short(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  const auto read = [&](auto& value) {
+    return bool{file.read(reinterpret_cast<char*>(&value), sizeof(value))};
+  };
+  Elf64_Ehdr header;
+  if (!read(header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return false;
+  file.seekg(static_cast<std::streamoff>(header.e_phoff));
+  Elf64_Phdr segment;
+  for (size_t i = 0; i < header.e_phnum && read(segment); ++i) {
+    if (segment.p_offset + segment.p_filesz > std::filesystem::file_size(path)) return true;
+  }
+  return false;
+}
+
 std::string advice_for(const std::string& reason) {
   if (reason.find("GLIBC") != std::string::npos || reason.find("CXXABI") != std::string::npos) {
     return "It was exported on a newer Linux than this one: export it on one as old as this";
@@ -97,6 +114,11 @@ SharedLibrary SharedLibrary::open(const std::string& file_name) {
   return SharedLibrary({handle, dlclose});
 }
 
+SharedLibrary SharedLibrary::open_file(const std::filesystem::path& path) {
+  AOTI_CHECK(!is_cut_short(path), InvalidExternalData, "the file is cut short");
+  return open(std::filesystem::absolute(path));
+}
+
 void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_.get(), symbol); }
 
 std::string library_file_name(const std::string& name) { return "lib" + name + ".so"; }
@@ -108,6 +130,6 @@ bool is_library_loaded(const std::string& part) {
   return dl_iterate_phdr(matches, const_cast<char*>(part.c_str())) != 0;
 }
 
-bool is_python_process() { return dlsym(RTLD_DEFAULT, "Py_IsInitialized") != nullptr; }
+void* find_in_process(const char* symbol) { return dlsym(RTLD_DEFAULT, symbol); }
 
 }  // namespace executorch_aoti

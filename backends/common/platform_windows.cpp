@@ -170,6 +170,12 @@ SharedLibrary SharedLibrary::open(const std::string& file_name) {
   return SharedLibrary({module, [](void*) {}});
 }
 
+SharedLibrary SharedLibrary::open_file(const fs::path& path) {
+  HMODULE module = load(fs::absolute(path).make_preferred());
+  AOTI_CHECK(module, NotFound, last_error());
+  return SharedLibrary({module, [](void*) {}});
+}
+
 void* SharedLibrary::find(const char* symbol) const {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_.get()), symbol));
 }
@@ -182,10 +188,12 @@ bool is_library_loaded(const std::string& part) {
   });
 }
 
-bool is_python_process() {
-  return std::ranges::any_of(loaded_modules(), [](HMODULE module) {
-    return GetProcAddress(module, "Py_IsInitialized") != nullptr;
-  });
+void* find_in_process(const char* symbol) {
+  for (HMODULE module : loaded_modules()) {
+    if (const auto address = GetProcAddress(module, symbol))
+      return reinterpret_cast<void*>(address);
+  }
+  return nullptr;
 }
 
 }  // namespace executorch_aoti

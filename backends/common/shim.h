@@ -8,6 +8,12 @@
 #include "common/abi.h"
 #include "common/failure.h"
 
+// See custom_operators.h.
+extern "C" AOTITorchError aoti_torch_custom_operator(const char*, const AtenTensorHandle*, int64_t,
+                                                     const AtenTensorHandle*, int64_t,
+                                                     const int64_t*, int64_t, const double*,
+                                                     int64_t, void*);
+
 namespace executorch_aoti {
 
 Context*& current_context();

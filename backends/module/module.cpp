@@ -36,9 +36,19 @@ fs::path data_path_for(const fs::path& program, const std::vector<MethodOutline>
   return found == candidates.end() ? candidates.front() : *found;
 }
 
+SharedLibrary open_kernels(const fs::path& path) {
+  try {
+    return SharedLibrary::open_file(path);
+  } catch (const Failure& failure) {
+    AOTI_FAIL(NotFound, "the library ", path.string(), " cannot be loaded: ", failure.what(),
+              ". Check the path, or compile it again for this machine");
+  }
+}
+
 }  // namespace
 
-Module::Module(const fs::path& path, std::optional<fs::path> data, std::optional<int> gpu)
+Module::Module(const fs::path& path, std::optional<fs::path> data, std::optional<int> gpu,
+               const std::vector<fs::path>& libraries)
     : program_(with_runtime(path)), outlines_(read_outlines(program_.flatbuffer())) {
   const fs::path data_path = data ? *data : data_path_for(path, outlines_);
   if (data || fs::exists(data_path)) data_.emplace(data_path);
@@ -55,6 +65,7 @@ Module::Module(const fs::path& path, std::optional<fs::path> data, std::optional
   Observer observer;
   observer.device_index = gpu;
   observer.data_file = data_path.string();
+  for (const fs::path& each : libraries) observer.kernel_libraries.push_back(open_kernels(each));
   for (const MethodOutline& outline : outlines_) {
     const auto [entry, added] =
         methods_.try_emplace(std::string(outline.name), program_.program(), outline,

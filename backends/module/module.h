@@ -11,8 +11,9 @@ namespace executorch_aoti {
 class Module {
  public:
   // Without `data`, looks beside the program. Without `gpu`, uses the one that the program names.
+  // `libraries` hold the kernels of its custom operators.
   Module(const std::filesystem::path& path, std::optional<std::filesystem::path> data,
-         std::optional<int> gpu);
+         std::optional<int> gpu, const std::vector<std::filesystem::path>& libraries = {});
 
   std::vector<std::string> method_names() const;
   const std::vector<Method::Parameter>& parameters(const std::string& method);

@@ -155,8 +155,8 @@ NB_MODULE(_native, m) {
 
   nb::class_<Module>(m, "Module")
       .def(nb::init<const std::filesystem::path&, std::optional<std::filesystem::path>,
-                    std::optional<int>>(),
-           nb::arg("path"), nb::arg("data").none(), nb::arg("gpu").none(),
+                    std::optional<int>, const std::vector<std::filesystem::path>&>(),
+           nb::arg("path"), nb::arg("data").none(), nb::arg("gpu").none(), nb::arg("libraries"),
            nb::call_guard<nb::gil_scoped_release, Utf8Paths>())
       .def("run", run)
       .def("signature",

@@ -81,7 +81,7 @@ bool report(const Options& options, size_t index, const Value& output) {
 }
 
 void run(const Options& options) {
-  Module module(options.program, options.data, options.gpu);
+  Module module(options.program, options.data, options.gpu, options.libraries);
   const auto names = module.method_names();
   const bool has_forward = names.empty() || std::count(names.begin(), names.end(), "forward");
   const std::string method = options.method.value_or(has_forward ? "forward" : names[0]);

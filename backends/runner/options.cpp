@@ -9,6 +9,7 @@ const char kUsage[] = R"(usage: executor_runner MODEL.pte [options]
 Runs a program. A .pte holds native code: run only files that you trust.
 
   --data FILE.ptd     the weights (default: the .ptd beside the program)
+  --library FILE      a shared library with kernels of custom operators; may be repeated
   --method NAME       the method (default: forward, else the first)
   --gpu N             the GPU (default: the one that the program names)
   --input FILE.npy    the next input (default: ones); float32 serves for half precision
@@ -48,6 +49,8 @@ Options parse_options(const std::vector<std::string>& arguments) {
       options.help = true;
     } else if (flag == "--data") {
       options.data = value();
+    } else if (flag == "--library") {
+      options.libraries.emplace_back(value());
     } else if (flag == "--method") {
       options.method = value();
     } else if (flag == "--gpu") {

@@ -18,6 +18,7 @@ struct Options {
   bool help = false;
   std::filesystem::path program;
   std::optional<std::filesystem::path> data;
+  std::vector<std::filesystem::path> libraries;
   std::optional<std::string> method;
   std::optional<int> gpu;
   std::vector<std::filesystem::path> inputs;

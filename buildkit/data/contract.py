@@ -30,6 +30,10 @@ STOCK_1_6 = "ETCUDAFQN0"
 SIGNATURE_SPEC = "signature"
 SIGNATURE_FORMAT = 1
 
+# A model imports a custom operator as aoti_torch_<device>_custom_<space>__<name>, and a library
+# exports its kernel as executorch_aoti_<device>_custom_<space>__<name>.
+CUSTOM_INFIX = "_custom_"
+
 MAX_VARIANTS = 256
 MAX_DIMENSIONS = 64
 MAX_ITEMS = 1 << 20

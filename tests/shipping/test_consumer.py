@@ -124,7 +124,7 @@ def test_what_the_package_refuses(site, tmp_path, code, message):
 
 def test_the_public_cuda_headers_compile_and_link(site, tmp_path):
     headers = sorted(site.glob("executorch_aoti/include/executorch_aoti/*.h"))
-    if not headers or not shutil.which("nvcc"):
+    if "cuda_platform.h" not in {header.name for header in headers} or not shutil.which("nvcc"):
         pytest.skip("needs a CUDA build and a toolkit")
     includes = "".join(f"#include <executorch_aoti/{header.name}>\n" for header in headers)
     (tmp_path / "main.cpp").write_text(includes + "int main() {}")

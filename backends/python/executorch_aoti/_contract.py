@@ -6,4 +6,5 @@ DEVICES = {"AotiHostBackend": "cpu", "AotiCudaBackend": "cuda", "CudaBackend": "
 PAYLOAD_TAG = b"BKAOTI0003"
 SIGNATURE_SPEC = "signature"
 SIGNATURE_FORMAT = 1
+CUSTOM_INFIX = "_custom_"
 SDK_FOLDER = "executorch/lib"

@@ -73,6 +73,14 @@ class Module:
         return "cpu" if gpu is None else f"cuda:{gpu}"
 
 
+def _paths(libraries: object) -> list[str | os.PathLike[str]]:
+    if isinstance(libraries, Iterable) and not isinstance(libraries, str | bytes):
+        paths = list(libraries)
+        if all(isinstance(each, str | os.PathLike) for each in paths):
+            return paths
+    raise InputError(f'libraries must be a list of paths, as in ["kernels.so"], not {libraries!r}')
+
+
 def load(
     path: str | os.PathLike[str],
     *,
@@ -86,16 +94,14 @@ def load(
     `torch.device`, by default what the program was exported for. `libraries` are the shared
     libraries that hold the kernels of its custom operators.
     """
-    if isinstance(libraries, str | bytes | os.PathLike) or not isinstance(libraries, Iterable):
-        raise InputError(f"libraries must be a list of paths, as in [{libraries!r}]")
+    kernels = _paths(libraries)
     if isinstance(path, bytes) and 0 in path:
         raise InputError("load takes the path of a .pte, not its contents. Write it to a file")
     wanted = None if device is None else re.fullmatch(r"(cpu|cuda)(?::(\d{1,4}))?", str(device))
     if device is not None and not wanted:
         raise InputError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
     gpu = int(wanted[2]) if wanted and wanted[2] else None
-    kernels = map(os.fspath, libraries)
-    native = _build.native().Module(os.fspath(path), data and os.fspath(data), gpu, *kernels)
+    native = _build.native().Module(os.fspath(path), data and os.fspath(data), gpu, kernels)
     module = Module(native)
     if wanted and not module.device.startswith(wanted[1]):
         raise InputError(

@@ -27,6 +27,7 @@ from executorch_aoti._export import (
     toolchain,
     torch_internals,
 )
+from executorch_aoti._export.rewrites import custom
 from executorch_aoti._export.settings import Settings
 from executorch_aoti._export.weights import Weights
 
@@ -106,7 +107,9 @@ def _options(settings: Settings) -> dict[str, Any]:
         "aot_inductor.package": True,
         "aot_inductor.package_constants_in_so": False,
         "aot_inductor.package_constants_on_disk_format": "pickle_weights",
-        "aot_inductor.custom_ops_to_c_shims": operators.shim_declarations(settings.device),
+        "aot_inductor.custom_ops_to_c_shims": (
+            operators.shim_declarations(settings.device) | custom.shim_declarations(settings.device)
+        ),
         "post_grad_custom_post_pass": aten_graph.read_before_writing,
         # Before torch 2.15 it folds the update of a one-element buffer.
         "joint_graph_constant_folding": False,
@@ -142,7 +145,7 @@ def _refuse_missing_shims(device: str, source: str, calls_into_libtorch: str | N
 
 def _refuse(device: str, shims: set[str], calls: Iterable[Any] = ()) -> None:
     """`calls` are of operators without any C interface, which only libtorch could look up."""
-    missing = shims - set(_build.INFO["shims"][device])
+    missing = shims - set(_build.INFO["shims"][device]) - custom.imports(device)
     names = {re.sub(r"^aoti_torch_(cpu_|cuda_)?", "", name) for name in missing}
     if names := names | {call["node"]["target"] for call in calls}:
         raise Error(

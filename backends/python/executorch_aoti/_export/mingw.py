@@ -16,6 +16,7 @@ import torch
 from executorch_aoti import _build
 from executorch_aoti._errors import Error
 from executorch_aoti._export import toolchain, torch_internals
+from executorch_aoti._export.rewrites import custom
 
 # The name whose imports the loader binds itself, whatever the device.
 _SHIM_LIBRARY = "aoti_cuda_shims.dll"
@@ -63,6 +64,7 @@ def _write_libraries(compiler: str, folder: Path, device: str) -> list[str]:
     """The shims' DLL has all of torch's, so that those which we lack can be named."""
     headers = Path(torch.__file__).parent.glob("include/torch/csrc/inductor/aoti_torch/*/*.h")
     bound = _names(r"aoti_torch_\w+", headers) | set(_build.INFO["shims"][device])
+    bound |= custom.imports(device)
     libraries = [_SHIM_LIBRARY]
     if device == "cuda":
         include = toolchain.toolkit() / "include"

@@ -29,6 +29,10 @@ from executorch_aoti._errors import Error
 NAMES = {
     "instruction_sets": "torch._inductor.cpu_vec_isa:valid_vec_isa_list",
     "decompositions": "torch._inductor.compile_fx:select_decomp_table",
+    "lowerings": "torch._inductor.lowering:lowerings",
+    "fallbacks": "torch._inductor.lowering:fallbacks",
+    "dispatch_rule": "torch._library.simple_registry:find_torch_dispatch_rule",
+    "unwrap_mutation": "torch._higher_order_ops.auto_functionalize:auto_functionalized_v2_dense",
     "compile_source": "torch._inductor.codecache:AotCodeCompiler.compile",
     "same_weight": "torch._inductor.graph:is_same_tensor",
     "save_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.save_gpu_kernel",

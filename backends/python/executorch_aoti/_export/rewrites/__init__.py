@@ -11,6 +11,7 @@ from executorch_aoti._export.rewrites import (
     attention,
     complex_numbers,
     convolution,
+    custom,
     layouts,
     libraries,
     lookups,
@@ -31,6 +32,7 @@ def rewrite(module: GraphModule, architecture: int) -> None:
             pooling.rewrite(node)
             lookups.rewrite(node)
             libraries.rewrite(node)
+            custom.rewrite(node, in_branch=each is not module)
             if architecture:
                 attention.rewrite(node, has_tensor_cores=architecture >= 80)
         siblings.merge(each.graph)

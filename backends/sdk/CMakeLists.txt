@@ -1,0 +1,4 @@
+buildkit_library(custom_operator INTERFACE VISIBILITY PUBLIC)
+target_sources(custom_operator INTERFACE FILE_SET HEADERS FILES executorch_aoti/custom_operator.h)
+target_compile_features(custom_operator INTERFACE cxx_std_17)
+install(TARGETS custom_operator EXPORT ExecuTorchAotiTargets FILE_SET HEADERS DESTINATION include)
