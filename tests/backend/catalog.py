@@ -287,6 +287,13 @@ def export_after_xnnpack(model, device, folder):
     program.write_tensor_data_to_file(str(folder))
 
 
+@entry
+def forms(device):
+    from tests.backend import forms
+
+    return Entry(forms.eager(), forms.export_arguments())
+
+
 # Machines with a GPU may have no network, so the real models have seeded weights there.
 
 

@@ -26,7 +26,7 @@ NOT_NEEDED = re.compile(
     [
         ((MODEL, X, "out"), {}, r"must be a tuple, as in \(x,\)"),
         ((torch.sin, (X,), "out"), {}, "not a torch.nn.Module"),
-        ((torch.export.export(MODEL, (X,)), (X,), "out"), {}, r"Pass its .module\(\)"),
+        ((torch.export.export(MODEL, (X,)), (X,), "out"), {}, "has its own inputs"),
         ((MODEL, (X,)), {}, "needs a folder"),
         (({}, "out"), {}, "no method"),
         (({"a": MODEL}, "out"), {}, "must be a pair"),

@@ -63,7 +63,7 @@ def test_a_good_program_passes_without_torch_being_imported(program):
     command = [sys.executable, "-X", "importtime", "-m", "buildkit", "check", program]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     *findings, verdict = result.stdout.splitlines()
-    topics = ["format", "weights", "backend", "shims", "libraries", "runtime"]
+    topics = ["format", "signature", "weights", "backend", "shims", "libraries", "runtime"]
     assert [line.split()[:2] for line in findings] == [["ok", topic] for topic in topics]
     assert verdict == f"{program} can run here."
     imported = {line.split()[-1].split(".")[0] for line in result.stderr.splitlines()}

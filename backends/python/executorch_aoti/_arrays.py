@@ -30,7 +30,7 @@ def unwrap(inputs: Sequence[Any]) -> tuple[list[object], int, Wrap]:
             raise InputError(
                 f"input {len(arguments)} is a {type(value).__name__}, but a program takes each "
                 "tensor as an argument of its own, in the order of the export's examples. Unpack "
-                "it, or make numbers a tensor"
+                "it, load with structured=True, or make numbers a tensor"
             )
         elif not hasattr(value, "__dlpack__"):
             arguments.append(value)

@@ -1,5 +1,6 @@
 """Loading a program, and calling it."""
 
+import functools
 import operator
 import os
 import re
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from executorch_aoti import _arrays, _build
 from executorch_aoti._errors import InputError
+from executorch_aoti._signature import Signature
 
 if TYPE_CHECKING:
     from executorch_aoti import _native
@@ -16,13 +18,37 @@ if TYPE_CHECKING:
 class Method:
     """One method of a module. Get it from `Module.method`."""
 
-    def __init__(self, module: "_native.Module", name: str) -> None:
+    def __init__(self, module: "_native.Module", name: str, structured: bool = False) -> None:
         self._module = module
         self._name = name
+        self._structured = structured
 
-    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
-        """Run it. The outputs are of the inputs' kind, and stay valid after later calls."""
-        arguments, stream, wrap = _arrays.unwrap(inputs)
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Run it. The outputs are of the inputs' kind, and stay valid after later calls.
+
+        They are a flat tuple, unless the module was loaded as `structured`.
+        """
+        if not (named or self._structured):
+            return self._run(*_arrays.unwrap(inputs))
+        if self.signature is None:
+            raise InputError(
+                f"{self._name!r} has no recorded signature, so it takes no keywords. Pass its "
+                "inputs in order, or export it again with executorch_aoti.export"
+            )
+        flat = self.signature._flatten(inputs, named)
+        outputs = self._run(*_arrays.unwrap(flat))
+        return self.signature._nest(flat, outputs) if self._structured else outputs
+
+    def __repr__(self) -> str:
+        return f"<method {self.signature or self._name}>"
+
+    @functools.cached_property
+    def signature(self) -> Signature | None:
+        """None for a constant method, and in a program that `export` did not record one in."""
+        recorded = self._module.signature(self._name)
+        return Signature(self._name, recorded) if recorded else None
+
+    def _run(self, arguments: list[object], stream: int, wrap: _arrays.Wrap) -> tuple[Any, ...]:
         outputs = self._module.run(self._name, arguments, stream)
         if stream and not _arrays.follows_stream(wrap):
             self._module.wait()
@@ -32,21 +58,27 @@ class Method:
 class Module:
     """A loaded program. Get it from `load`. Calls from several threads take turns."""
 
-    def __init__(self, module: "_native.Module") -> None:
+    def __init__(self, module: "_native.Module", structured: bool = False) -> None:
         self._module = module
         names = module.method_names
-        self._default = Method(module, names[0] if len(names) == 1 else "forward")
+        # A constant method has no form of its own.
+        self._methods = {
+            name: Method(module, name, structured and bool(module.signature(name)))
+            for name in names
+        }
+        default = names[0] if len(names) == 1 else "forward"
+        self._default = self._methods.get(default) or Method(module, default)
 
-    def __call__(self, *inputs: Any) -> tuple[Any, ...]:
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run `forward`, or the only method."""
-        return self._default(*inputs)
+        return self._default(*inputs, **named)
 
     def method(self, name: str) -> Method:
         if name not in self.methods:
             raise InputError(
                 f"the program has no method {name!r}. It has: {', '.join(self.methods)}"
             )
-        return Method(self._module, name)
+        return self._methods[name]
 
     def reset(self) -> None:
         """Give every buffer, such as a KV cache, the value that it was exported with."""
@@ -57,6 +89,11 @@ class Module:
         if not isinstance(seed, SupportsIndex):
             raise InputError(f"a seed is a whole number, not {seed!r}")
         self._module.seed(operator.index(seed) % 2**64)
+
+    @property
+    def signature(self) -> Signature | None:
+        """Of `forward`, or the only method."""
+        return self._default.signature
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -86,13 +123,15 @@ def load(
     *,
     data: str | os.PathLike[str] | None = None,
     device: object = None,
+    structured: bool = False,
     libraries: Iterable[str | os.PathLike[str]] = (),
 ) -> Module:
     """Load a `.pte`. It holds native code, which loading runs: load only files that you trust.
 
     `data` is its `.ptd`, by default the one beside it. `device` is "cpu", "cuda", "cuda:N" or a
     `torch.device`, by default what the program was exported for. `libraries` are the shared
-    libraries that hold the kernels of its custom operators.
+    libraries that hold the kernels of its custom operators. With `structured`, methods take and
+    return what the model does, and not tensors one by one.
     """
     kernels = _paths(libraries)
     if isinstance(path, bytes) and 0 in path:
@@ -102,7 +141,12 @@ def load(
         raise InputError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
     gpu = int(wanted[2]) if wanted and wanted[2] else None
     native = _build.native().Module(os.fspath(path), data and os.fspath(data), gpu, kernels)
-    module = Module(native)
+    if structured and not any(map(native.signature, native.method_names)):
+        raise InputError(
+            f"{os.fspath(path)} records no signature, which structured=True needs. Export it "
+            "again with executorch_aoti.export"
+        )
+    module = Module(native, structured)
     if wanted and not module.device.startswith(wanted[1]):
         raise InputError(
             f"{os.fspath(path)} was exported for {module.device.partition(':')[0]}. "

@@ -5,7 +5,9 @@ times, and keep some state outside the delegate.
 """
 
 import dataclasses
+import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +17,19 @@ from executorch.exir._serialize import _PTEFile, _serialize_pte_binary
 from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir._serialize.data_serializer import DataPayload
 from executorch.exir.backend.backend_details import PreprocessResult
+from executorch.exir.backend.compile_spec_schema import CompileSpec
 from executorch.exir.tensor import scalar_type_enum
 from executorch.exir.version import EXECUTORCH_SCHEMA_VERSION
 from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.export.graph_signature import OutputKind
 from torch.utils._pytree import tree_leaves
 
+from executorch_aoti._contract import SIGNATURE_SPEC
 from executorch_aoti._errors import InputError
 from executorch_aoti._export import sizes
 from executorch_aoti._export.aten_graph import number_type, traced_value
+from executorch_aoti._export.retracing import DYNAMIC_NUMBER
 from executorch_aoti._export.settings import Settings
 
 _ALIGNMENT = 16
@@ -42,22 +47,16 @@ class Planned:
 
 
 @dataclasses.dataclass(frozen=True)
-class Signature:
+class Operands:
     """Each entry is `Planned`, or a constant."""
 
     inputs: list[Any]
     outputs: list[Any]
 
     @classmethod
-    def of(cls, program: ExportedProgram) -> "Signature":
+    def of(cls, program: ExportedProgram) -> "Operands":
         graph, specs = program.graph, program.graph_signature
-        inputs = [
-            spec.arg.value if isinstance(spec.arg, ConstantArgument) else node.meta["val"]
-            for spec, node in zip(
-                specs.input_specs, graph.find_nodes(op="placeholder"), strict=True
-            )
-            if spec.kind is InputKind.USER_INPUT
-        ]
+        inputs = sizes.traced_inputs(program)
         outputs = [
             value
             for spec, value in zip(specs.output_specs, graph.output_node().args[0], strict=True)
@@ -73,7 +72,7 @@ class Signature:
             return Planned(value.dtype, shape, not all(isinstance(n, int) for n in value.shape))
 
         if any(map(number_type, inputs)):
-            raise InputError("a number among the inputs cannot be dynamic. Pass it as a tensor")
+            raise InputError(DYNAMIC_NUMBER)
         return cls(list(map(entry, inputs)), list(map(entry, outputs)))
 
 
@@ -112,26 +111,31 @@ class ProgramWriter:
             EXECUTORCH_SCHEMA_VERSION, [], [schema.Buffer(b"")], [], [], segment
         )
 
-    def add_method(self, name: str, signature: Signature, payload: PreprocessResult) -> None:
+    def add_method(
+        self, name: str, operands: Operands, signature: Mapping[str, Any], payload: PreprocessResult
+    ) -> None:
         plan = self._new_plan(name)
-        entries = [*signature.inputs, *signature.outputs]
+        entries = [*operands.inputs, *operands.outputs]
         values = [plan.add_entry(entry) for entry in entries]
         tensors = [
             v for v, entry in zip(values, entries, strict=True) if isinstance(entry, Planned)
         ]
         plan.chain.instructions.append(schema.Instruction(schema.DelegateCall(0, tensors)))
-        inputs, outputs = values[: len(signature.inputs)], values[len(signature.inputs) :]
+        inputs, outputs = values[: len(operands.inputs)], values[len(operands.inputs) :]
         plan.plan.inputs = plan.chain.inputs = inputs
         plan.plan.outputs = plan.chain.outputs = [
             plan.add_number_from(value, entry.dtype) if getattr(entry, "is_number", 0) else value
-            for value, entry in zip(outputs, signature.outputs, strict=True)
+            for value, entry in zip(outputs, operands.outputs, strict=True)
         ]
 
         payloads, settings = self._program.backend_delegate_data, self._settings
         place = schema.BackendDelegateDataReference(schema.DataLocation.INLINE, len(payloads))
         payloads.append(schema.BackendDelegateInlineData(payload.processed_bytes))
-        delegate = schema.BackendDelegate(settings.backend_id, place, settings.runtime_specs())
-        plan.plan.delegates.append(delegate)
+        specs = [
+            *settings.runtime_specs(),
+            CompileSpec(SIGNATURE_SPEC, json.dumps(signature).encode()),
+        ]
+        plan.plan.delegates.append(schema.BackendDelegate(settings.backend_id, place, specs))
         self._data.merge_named_data_store(payload.data_store_output)
 
     def add_constant_method(self, name: str, values: Any) -> None:

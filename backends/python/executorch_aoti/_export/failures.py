@@ -26,9 +26,11 @@ _FIXES = {
         "leave that architecture out"
     ),
     r"Constraints violated": "Narrow dynamic_shapes as torch suggests, or use Dim.AUTO",
+    r"No space left on device|Disk quota exceeded": "Free some space, or choose another folder",
     r"data-dependent|DataDependent": (
         "Python cannot branch or loop on a tensor's values here. Use torch.where or torch.cond"
     ),
+    r"^Unsupported: ": "Strict tracing cannot follow this Python. Export with strict=False",
 }
 _RECURRENT = (
     "A recurrent layer is unrolled, so its length cannot be dynamic. Pad to one length, export a "

@@ -121,7 +121,7 @@ def conditions_for(
         return []
     shapes = next(iter(dynamic.values())).shape_env
     expressions = {place: node.expr for place, node in dynamic.items()}
-    known = _solve(expressions)
+    known = solve(expressions)
 
     # A derived size, as in 2 * batch, must be what its formula gives. Equal ones have a rule.
     wanted = [sympy.Eq(place, size) for place, size in expressions.items() if not size.is_Atom]
@@ -151,7 +151,7 @@ def conditions_for(
     return conditions
 
 
-def _solve(expressions: dict[sympy.Symbol, sympy.Expr]) -> dict[sympy.Symbol, sympy.Expr]:
+def solve(expressions: dict[sympy.Symbol, sympy.Expr]) -> dict[sympy.Symbol, sympy.Expr]:
     """Each of torch's symbols, from the simplest size that is linear in it."""
     known = {}
     for place, size in sorted(expressions.items(), key=lambda each: sympy.count_ops(each[1])):

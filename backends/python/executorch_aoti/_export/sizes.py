@@ -6,9 +6,42 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils._sympy.value_ranges import bound_sympy
 
 UNBOUNDED = 2**63 - 1
+
+Names = Mapping[tuple[int, int], str]  # By input and dimension.
+
+
+def traced_inputs(program: ExportedProgram) -> list[Any]:
+    """The caller's: fake tensors, and constants."""
+    specs, nodes = program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder")
+    return [
+        spec.arg.value if isinstance(spec.arg, ConstantArgument) else node.meta["val"]
+        for spec, node in zip(specs, nodes, strict=True)
+        if spec.kind is InputKind.USER_INPUT
+    ]
+
+
+def dynamic_sizes(value: Any) -> dict[int, sympy.Expr]:
+    """By dimension."""
+    shape: Any = enumerate(value.shape if isinstance(value, Tensor) else ())
+    formulas = {at: size.node.expr for at, size in shape if not isinstance(size, int)}
+    return {at: formula for at, formula in formulas.items() if not formula.is_number}
+
+
+def names_of(inputs: Sequence[Any]) -> Names:
+    """What `Dim` called the sizes. A program that was saved has forgotten."""
+    names = {}
+    for index, value in enumerate(inputs):
+        for dimension, size in dynamic_sizes(value).items():
+            shapes = value.shape[dimension].node.shape_env
+            for source in shapes.var_to_sources.get(size, ()):
+                if (name := shapes.source_name_to_debug_name.get(source.name, "")).isidentifier():
+                    names[index, dimension] = name
+    return names
 
 
 def _dynamic(values: Iterable[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -24,8 +24,8 @@ class Slot:
     """Where a module holds a tensor."""
 
     name: str
-    table: dict[str, Any]
-    key: str
+    table: Any  # A dict, or a list.
+    key: Any
     tensor: Tensor
     is_buffer: bool
 
@@ -67,13 +67,14 @@ class State:
         names = set(written)
         slots = [slot for piece in self.pieces if piece.name in names for slot in piece.slots]
         strangers = [*others, *(slot.tensor for each in self.pieces for slot in each.slots)]
+        places = {id(other): _extent(other) for other in strangers if _is_plain(other)}
         for piece in (each for each in self.pieces if each.name in names):
             members = {id(slot.tensor) for slot in piece.slots}
             extents = [_extent(slot.tensor) for slot in piece.slots]
             if any(
-                _overlap(extent, _extent(other))
-                for other in strangers
-                if _is_plain(other) and id(other) not in members
+                _overlap(extent, place)
+                for other, place in places.items()
+                if other not in members
                 for extent in extents
             ):
                 raise Error(
@@ -93,9 +94,12 @@ def changed_parameters(names: Iterable[str]) -> Error:
 
 
 class WithState(nn.Module):
-    """Holds the pieces as its own buffers, and lends the model views of them for a call."""
+    """Holds the pieces as its own buffers, and lends the model views of them for a call.
 
-    def __init__(self, model: nn.Module, state: State) -> None:
+    `graph` is another trace of the model. It runs in the model's place, except in `call_model`.
+    """
+
+    def __init__(self, model: nn.Module, state: State, graph: nn.Module | None = None) -> None:
         super().__init__()
         self.model = model
         own = {(id(slot.table), slot.key) for slot in _slots(model)}
@@ -109,14 +113,14 @@ class WithState(nn.Module):
             self.register_buffer(piece.name, piece.whole)
         changed: set[str] = set()
 
-        def call(*inputs: Any) -> Any:
+        def call(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             wholes = {piece: getattr(self, piece.name) for piece in pieces.values()}
             lent = {slot: piece.view(slot, wholes[piece]) for slot, piece in pieces.items()}
             with _holding(lent):
                 versions = {slot: tensor._version for slot, tensor in lent.items()}
-                outputs = self.model(*inputs)
+                outputs = run(*args, **kwargs)
                 state.edited |= {s for s, tensor in lent.items() if tensor._version != versions[s]}
-                held = {slot: slot.table.get(slot.key) for slot in lent}
+                held = {slot: _held(slot) for slot in lent}
             _refuse_reshaping(held)
             if assigned := {slot: new for slot, new in held.items() if new is not lent[slot]}:
                 _note_assignments(state, pieces, lent, held, list(model.parameters()))
@@ -125,16 +129,40 @@ class WithState(nn.Module):
                     lent[slot].copy_(value.detach())
             return outputs
 
-        # With the model's signature, by which dynamic_shapes may name the inputs.
-        @functools.wraps(model.forward)
-        def forward(*inputs: Any) -> Any:
-            with attributes.restored(model, changed):
-                return call(*inputs)
+        def restoring(run: Callable[..., Any]) -> Callable[..., Any]:
+            # With the signature by which dynamic_shapes may name the inputs.
+            @functools.wraps((graph or model).forward)
+            def forward(*args: Any, **kwargs: Any) -> Any:
+                with attributes.restored(model, changed):
+                    return call(run, *args, **kwargs)
+
+            return forward
 
         # As functions, so that torch's own care for a module's attributes leaves them alone.
-        self.forward, self.call_leaving_attributes = forward, call
+        self.forward = restoring(model if graph is None else _borrowing(graph, model))
+        self.call_model = restoring(model)
+        self.call_leaving_attributes = functools.partial(call, model)
         self.changed_attributes = changed.copy
         self.hiding_originals = functools.partial(_holding, dict.fromkeys(pieces))
+
+
+def _borrowing(graph: nn.Module, model: nn.Module) -> Callable[..., Any]:
+    """Runs the graph on the tensors that the model holds at that time."""
+    owners = {_layout(slot.tensor): slot for slot in _slots(model)}
+    pairs = [(slot, owners.get(_layout(slot.tensor))) for slot in _slots(graph)]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with _holding({slot: _held(owner) for slot, owner in pairs if owner}):
+            return graph(*args, **kwargs)
+
+    return run
+
+
+def _held(slot: Slot) -> Any:
+    try:
+        return slot.table[slot.key]
+    except LookupError:
+        return None
 
 
 @contextlib.contextmanager
@@ -202,13 +230,23 @@ def _is_plain(value: object) -> bool:
 
 
 def _slots(model: nn.Module) -> Iterator[Slot]:
-    for prefix, module in model.named_modules():
-        tables: list[dict[str, Any]] = [module._buffers, module._parameters, vars(module)]
-        for table in tables:
-            for key, value in table.items():
-                if _is_plain(value):
-                    name = f"{prefix}.{key}".lstrip(".")
-                    yield Slot(name, table, key, value, table is module._buffers)
+    """Also those in lists and objects, as where a cache of transformers' holds the buffers."""
+    tables = {
+        id(table): (prefix, table, table is module._buffers)
+        for prefix, module in model.named_modules()
+        for table in (module._buffers, module._parameters, vars(module))
+    }
+    for name, table in attributes.containers(model):
+        if type(table) in (dict, list):
+            tables.setdefault(id(table), (name.removeprefix("self."), table, False))
+    for prefix, table, is_buffer in tables.values():
+        for key, value in attributes.contents(table).items():
+            if _is_plain(value):
+                yield Slot(f"{prefix}.{key}".lstrip("."), table, key, value, is_buffer)
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _has_buffer(slots: Iterable[Slot]) -> bool:
@@ -247,7 +285,7 @@ def _piece(index: int, slots: Sequence[Slot]) -> Piece:
     name = re.sub(r"\W", "_", f"state{index}_{slots[0].name}", flags=re.ASCII)
     tensors = [slot.tensor.detach() for slot in slots]
     first = tensors[0]
-    if len({(each.data_ptr(), each.shape, each.stride()) for each in tensors}) == 1:
+    if len(set(map(_layout, tensors))) == 1:
         fills_storage = first.nbytes == first.untyped_storage().nbytes()
         is_usable = fills_storage and not first.is_inference()
         return Piece(name, slots, first if is_usable else first.clone(), {})

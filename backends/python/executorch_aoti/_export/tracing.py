@@ -12,7 +12,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.utils._pytree import tree_map_only
 
+from executorch_aoti._export import attributes, sizes
+from executorch_aoti._export.description import describe
+from executorch_aoti._export.methods import Method
 from executorch_aoti._export.respelling import Respelling
+from executorch_aoti._export.retracing import Replayed
 from executorch_aoti._export.rewrites.complex_numbers import is_complex
 from executorch_aoti._export.state import State, WithState, changed_parameters
 from executorch_aoti._export.surprises import is_training
@@ -30,6 +34,7 @@ class Trace:
     program: ExportedProgram
     conditions: Sequence[sympy.Basic]  # On dynamic sizes, besides those that torch has noted.
     is_training: bool
+    signature: Mapping[str, Any]
 
     def written(self) -> set[str]:
         return _written(self.program)
@@ -39,28 +44,48 @@ class Trace:
         return [str(spec.target) for spec in specs if spec.kind is OutputKind.USER_INPUT_MUTATION]
 
 
-def trace(
-    methods: Mapping[str, tuple[torch.nn.Module, Sequence[Any]]], shapes: Mapping[str, Any]
-) -> dict[str, Trace]:
+def trace(methods: Mapping[str, Method], strict: bool = False) -> dict[str, Trace]:
     """A buffer has the same name in every method that holds it."""
-    state = State(model for model, _ in methods.values())
+    state = State(method.model for method in methods.values())
     traces, constants = {}, []
-    for name, (model, given) in methods.items():
-        wrapped, examples = WithState(model, state), _dense(given)
+    for name, method in methods.items():
+        examples, shapes = _dense((method.args, method.kwargs)), method.dynamic_shapes
+        graph = None
+        if strict and not isinstance(method.model, Replayed):
+            graph = _strictly(method.model, examples, shapes)
+            shapes = graph.dynamic_shapes()
+        wrapped = WithState(method.model, state, graph)
         with wrapped.hiding_originals(), Respelling():
-            program = torch.export.export(
-                wrapped, examples, dynamic_shapes=shapes.get(name), strict=False
-            )
+            program = torch.export.export(wrapped, *examples, dynamic_shapes=shapes, strict=False)
         constants += program.constants.values()
         functional = _functional(program)
         if others := _written(functional) - {piece.name for piece in state.pieces}:
             raise changed_parameters(each.removeprefix("model.") for each in others)
         trials = Trials(wrapped, program, examples)
+        if graph is not None:
+            trials.refuse_lost_effects()
         trials.refuse_hidden_state()
-        traces[name] = Trace(functional, trials.small_sizes_to_refuse(), is_training(program))
+        first = graph or method.model
+        names = (
+            first.size_names
+            if isinstance(first, Replayed)
+            else sizes.names_of(sizes.traced_inputs(program))
+        )
+        traces[name] = Trace(
+            functional,
+            trials.small_sizes_to_refuse(),
+            is_training(program),
+            describe(functional, method.positional, names),
+        )
     written = set().union(*(each.written() for each in traces.values()))
     state.refuse_what_is_not_followed(written, constants)
     return traces
+
+
+def _strictly(model: torch.nn.Module, examples: tuple[Any, ...], shapes: Any) -> Replayed:
+    """Dynamo cannot follow `WithState`, so it traces the bare model, and that is traced again."""
+    with attributes.restored(model, set()):
+        return Replayed(torch.export.export(model, *examples, dynamic_shapes=shapes, strict=True))
 
 
 def _written(program: ExportedProgram) -> set[str]:

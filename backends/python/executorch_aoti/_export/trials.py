@@ -92,20 +92,25 @@ def keeps_its_shapes(module: GraphModule, values: Sizes) -> bool:
 
 
 class Trials:
-    def __init__(self, model: WithState, program: ExportedProgram, examples: Sequence[Any]) -> None:
+    def __init__(self, model: WithState, program: ExportedProgram, examples: Any) -> None:
+        """`examples` are the positional ones and the keywords."""
         self._model, self._program = model, program
-        self._examples, self._structure = pytree.tree_flatten(tuple(examples))
-        placeholders = program.graph.find_nodes(op="placeholder")
-        self._traced = [
-            node.meta["val"]
-            for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True)
-            if spec.kind is InputKind.USER_INPUT
-        ]
+        self._examples, self._structure = pytree.tree_flatten(examples)
+        self._traced = sizes.traced_inputs(program)
 
     def small_sizes_to_refuse(self) -> list[sympy.Basic]:
         with _quietly():
             ranges = self._program.range_constraints
             return small_sizes_to_refuse(self._traced, ranges, self._matches_eager)
+
+    def refuse_lost_effects(self) -> None:
+        """Strict tracing runs none of the model, and drops what it cannot express."""
+        with _quietly():
+            if not self._matches_eager(sizes.examples_of(self._traced)):
+                raise Error(
+                    "the strict trace does not give the model's outputs and buffers on the "
+                    "example. Export with strict=False"
+                )
 
     def refuse_hidden_state(self) -> None:
         """An attribute that a call changes may be a mere note or cache. Then it changes nothing."""
@@ -117,7 +122,7 @@ class Trials:
             with attributes.restored(self._model.model, set()):
                 self._run_eager(run, inputs, state)
                 later = self._run_eager(run, inputs, _copied(state))
-            first = self._run_eager(self._model, inputs, state)
+            first = self._run_eager(self._model.call_model, inputs, state)
         if not _agree(later, first):
             raise Error(
                 f"the model keeps state in {names}, so its second call differs from its first. "
@@ -137,7 +142,7 @@ class Trials:
         zeroed = [each * 0 if _is_integer(each) else each for each in inputs]
         for attempt in (inputs, zeroed) if any(map(_is_integer, inputs)) else (inputs,):
             try:
-                expected = self._run_eager(self._model, attempt, _copied(state))
+                expected = self._run_eager(self._model.call_model, attempt, _copied(state))
                 return _agree(self._run_graph(attempt, state, values), expected)
             except _Differs:
                 return False
@@ -158,7 +163,8 @@ class Trials:
         torch.manual_seed(0)
         try:
             buffers.update(state)
-            outputs = run(*pytree.tree_unflatten(_copied(inputs), self._structure))
+            args, kwargs = pytree.tree_unflatten(_copied(inputs), self._structure)
+            outputs = run(*args, **kwargs)
         finally:
             buffers.update(before)
         return _copied([*pytree.tree_leaves(outputs), *state.values()])

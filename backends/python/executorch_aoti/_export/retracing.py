@@ -1,0 +1,104 @@
+"""An ExportedProgram as a module, so that it is traced and tried as any other model is."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.printers import PythonPrinter
+
+from executorch_aoti._errors import InputError
+from executorch_aoti._export import shape_conditions, sizes
+
+DYNAMIC_NUMBER = "a number among the inputs cannot be dynamic. Pass it as a tensor"
+
+_FUNCTIONS = SYMPY_INTERP | {"min": torch.sym_min, "max": torch.sym_max, "inf": float("inf")}
+
+
+class Replayed(nn.Module):
+    """It asks again what the first trace assumed of sizes, so that the second one notes it too."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        super().__init__()
+        self.program = program.module(check_guards=False)
+        self.program.validate_inputs = False  # type: ignore[assignment]
+        traced = sizes.traced_inputs(program)
+        if any(isinstance(each, torch.SymInt) for each in traced):
+            raise InputError(DYNAMIC_NUMBER)
+        self.size_names = sizes.names_of(traced)
+        self._ranges = [_ranges(each, traced, program.range_constraints) for each in traced]
+        self._assumed = [*_relations(traced), *program._guards_code]
+        self.examples = _examples(program, traced)
+        args = self.examples[0]
+        call = program.module_call_graph[0].signature
+        names = (call and call.forward_arg_names) or []
+        self.positional = names[: len(args)] or [f"args_{index}" for index in range(len(args))]
+
+    def dynamic_shapes(self) -> Any:
+        shapes = ShapesCollection()  # type: ignore[no-untyped-call]
+        for example, ranges in zip(pytree.tree_leaves(self.examples), self._ranges, strict=True):
+            if ranges:
+                shapes[example] = ranges
+        args, named = self.examples
+        return shapes.dynamic_shapes(self, args, named) if any(self._ranges) else None  # type: ignore[no-untyped-call]
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = _Inputs(zip(self.positional, args, strict=True), **kwargs)
+        inputs["flat_args"] = pytree.tree_leaves((args, kwargs))
+        for assumption in self._assumed:
+            if not eval(assumption, _FUNCTIONS | {"L": inputs}):
+                raise InputError(f"the ExportedProgram is only for inputs where {assumption}")
+        return self.program(*args, **kwargs)
+
+
+class _Inputs(dict[str, Any]):
+    """By the names in torch's assumptions. Those of a `*args` or `**kwargs` are not recorded."""
+
+    def __missing__(self, starred: str) -> dict[Any, Any]:
+        numbered = (re.fullmatch(rf"{re.escape(starred)}_(\d+)", name) for name in self)
+        return {**self, **{int(each[1]): self[each[0]] for each in numbered if each}}
+
+
+def _ranges(value: Any, inputs: Sequence[Any], constraints: Any) -> dict[int, Any]:
+    ranges = {}
+    for dimension, size in sizes.dynamic_sizes(value).items():
+        lowest, highest = sizes.declared_range(size, inputs, constraints)
+        ranges[dimension] = Dim.DYNAMIC(
+            min=lowest, max=highest if highest < sizes.UNBOUNDED else None
+        )
+    return ranges
+
+
+def _relations(inputs: Sequence[Any]) -> list[str]:
+    """Of sizes that are equal, or derived from one another."""
+    places = {
+        sympy.Symbol(f"L['flat_args'][{index}].size()[{dimension}]", integer=True): size
+        for index, value in enumerate(inputs)
+        for dimension, size in sizes.dynamic_sizes(value).items()
+    }
+    known, show = shape_conditions.solve(places), PythonPrinter().doprint
+    formulas = {place: size.xreplace(known) for place, size in places.items()}
+    return [f"{place} == {show(size)}" for place, size in formulas.items() if size != place]
+
+
+def _examples(program: ExportedProgram, traced: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+    """Copies, since one tensor may stand for two inputs. A program may have dropped its own."""
+    if program.example_inputs is not None:
+        args, named = program.example_inputs
+        kept = pytree.tree_leaves((args, named or {}))
+        values = [each.detach().clone() if isinstance(each, Tensor) else each for each in kept]
+    else:
+        hints = sizes.examples_of(traced)
+        values = [
+            torch.zeros(sizes.shape_at(each, hints), dtype=each.dtype, device=each.device)
+            if isinstance(each, Tensor)
+            else each
+            for each in traced
+        ]
+    examples: tuple[Any, dict[str, Any]] = pytree.tree_unflatten(values, program.call_spec.in_spec)
+    return examples

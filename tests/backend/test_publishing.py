@@ -1,0 +1,35 @@
+"""An export that is killed leaves the old program, the new one, or a pair that does not load."""
+
+import shutil
+import sys
+
+import executorch_aoti
+import pytest
+from executorch_aoti._export import staging
+
+from tests.backend.checks import run
+
+KILLED_BETWEEN_THE_FILES = """
+import os, pathlib, runpy, shutil, sys
+staging = runpy.run_path(sys.argv[1])
+source, folder = map(pathlib.Path, sys.argv[2:])
+os.replace = lambda *paths, replace=os.replace: (replace(*paths), os.kill(os.getpid(), 9))
+pathlib.Path.replace = lambda *paths: os.replace(*paths)
+with staging["drafting_in"](folder) as draft:
+    shutil.copytree(source, draft, dirs_exist_ok=True)
+    staging["publish"](draft, folder)
+"""
+
+
+def test_a_kill_between_the_two_files(stateful, forms, tmp_path):
+    shutil.copytree(stateful.path.parent, tmp_path, dirs_exist_ok=True)
+    script = [sys.executable, "-c", KILLED_BETWEEN_THE_FILES, staging.__file__]
+    assert run(*script, forms.path.parent, tmp_path).returncode == -9
+    assert (tmp_path / "model.pte").read_bytes() == stateful.path.read_bytes()
+    with pytest.raises(executorch_aoti.Error, match="from another export"):
+        executorch_aoti.load(tmp_path / "model.pte")
+
+    (abandoned,) = tmp_path.glob(".export-*")
+    with staging.drafting_in(tmp_path) as first, staging.drafting_in(tmp_path):
+        assert first.exists() and not abandoned.exists()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.ptd", "model.pte"]
