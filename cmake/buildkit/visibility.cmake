@@ -14,69 +14,48 @@ function(buildkit_visibility target)
     ${target}
     PROPERTIES BUILDKIT_VISIBILITY "${arg_VISIBILITY}" BUILDKIT_WITHIN_VIEW "${arg_WITHIN_VIEW}"
   )
-  if(NOT CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+  get_directory_property(is_kept BUILDKIT_KEEPS_IMPORTED_EDGES)
+  if(NOT is_kept AND NOT CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+    set_directory_properties(PROPERTIES BUILDKIT_KEEPS_IMPORTED_EDGES ON)
     cmake_language(DEFER CALL _buildkit_keep_imported_edges)
   endif()
 endfunction()
 
-# A target that never opted in (an imported one, or another project's) is visible to all.
-function(_buildkit_lists_of out_visibility out_within_view target)
-  set(${out_visibility} PUBLIC PARENT_SCOPE)
-  set(${out_within_view} "" PARENT_SCOPE)
-  if(TARGET ${target})
-    get_property(declared TARGET ${target} PROPERTY BUILDKIT_VISIBILITY SET)
-    if(declared)
-      get_property(${out_visibility} TARGET ${target} PROPERTY BUILDKIT_VISIBILITY)
-      get_property(${out_within_view} TARGET ${target} PROPERTY BUILDKIT_WITHIN_VIEW)
-      return(PROPAGATE ${out_visibility} ${out_within_view})
-    endif()
+# Sets <out> to the report on one edge: empty if it is allowed. <key> is how <target> was described.
+function(_buildkit_judge_edge out key target dependency)
+  set(${out} "" PARENT_SCOPE)
+  if("${_buildkit_package_${key}}" STREQUAL "${_buildkit_package_${dependency}}")
+    return()
   endif()
-endfunction()
-
-# Sets <out> to the report on one edge: empty if it is allowed.
-function(_buildkit_judge_edge out target dependency)
-  _buildkit_declared_label(from ${target})
-  _buildkit_label(to ${dependency})
-  _buildkit_package_of(from_package "${from}")
-  _buildkit_package_of(to_package "${to}")
   set(report "")
-  if(NOT from_package STREQUAL to_package)
-    _buildkit_lists_of(visibility _ ${dependency})
-    _buildkit_matches(visible "${from}" ${visibility})
-    if(NOT visible)
-      _buildkit_refusal(report "${from}" "${to}" VISIBILITY ${dependency} "${from}" ${visibility})
-    endif()
-    _buildkit_lists_of(_ within_view ${target})
-    _buildkit_matches(in_view "${to}" ${within_view})
-    if(within_view AND NOT in_view)
-      _buildkit_refusal(report "${from}" "${to}" WITHIN_VIEW ${target} "${to}" ${within_view})
-    endif()
+  # A list matches if it loses a pattern here.
+  set(visibility "${_buildkit_visibility_${dependency}}")
+  set(within_view "${_buildkit_within_view_${key}}")
+  list(REMOVE_ITEM visibility ${_buildkit_matched_by_${key}})
+  list(REMOVE_ITEM within_view ${_buildkit_matched_by_${dependency}})
+  if(visibility STREQUAL "${_buildkit_visibility_${dependency}}")
+    _buildkit_refuse(VISIBILITY ${dependency} "${visibility}" "${_buildkit_label_${key}}")
+  endif()
+  if(within_view AND within_view STREQUAL "${_buildkit_within_view_${key}}")
+    _buildkit_refuse(WITHIN_VIEW ${target} "${within_view}" "${_buildkit_label_${dependency}}")
   endif()
   set(${out} "${report}" PARENT_SCOPE)
 endfunction()
 
-# Appends to <out> that the <keyword> list of <owner>, which follows, lacks <missing>.
-function(
-  _buildkit_refusal
-  out
-  from
-  to
-  keyword
-  owner
-  missing
-)
-  list(JOIN ARGN " " patterns)
-  if(NOT patterns)
-    set(patterns "empty, so only its own package may")
+# For _buildkit_judge_edge: adds to its report that the <keyword> list of <owner> lacks <missing>.
+function(_buildkit_refuse keyword owner patterns missing)
+  string(REPLACE ";" " " listed "${patterns}")
+  if(NOT listed)
+    set(listed "empty, so only its own package may")
   endif()
   get_target_property(directory ${owner} SOURCE_DIR)
   string(
-    APPEND ${out}
-    "  ${from} may not depend on ${to}\n"
-    "    The ${keyword} of ${owner} is ${patterns}.\n"
+    APPEND report
+    "  ${_buildkit_label_${key}} may not depend on ${_buildkit_label_${dependency}}\n"
+    "    The ${keyword} of ${owner} is ${listed}.\n"
     "    Fix: drop the dependency, or add ${missing} to that list in ${directory}/CMakeLists.txt\n"
   )
-  return(PROPAGATE ${out})
+  return(PROPAGATE report)
 endfunction()
 
 # Runs once, when the top directory ends, so that it sees every edge however late it was added.
@@ -92,40 +71,65 @@ function(_buildkit_finish)
     return()
   endif()
 
-  _buildkit_targets_under(built imported "${CMAKE_SOURCE_DIR}")
-  set(violations "")
-  set(nodes "")
-  foreach(target IN LISTS built imported)
-    if(NOT TARGET ${target})
-      continue()
-    endif()
-    _buildkit_direct_dependencies(dependencies unresolved ${target} "${imported}")
-    foreach(dependency IN LISTS dependencies)
-      _buildkit_judge_edge(report ${target} ${dependency})
-      string(APPEND violations "${report}")
-    endforeach()
-
-    get_target_property(type ${target} TYPE)
-    if(target IN_LIST imported OR type STREQUAL "UTILITY")
-      continue()
-    endif()
-    _buildkit_label(label ${target})
-    foreach(item IN LISTS unresolved)
-      string(
-        APPEND violations
-        "  ${label} links ${item}\n"
-        "    Its value is unknown until the generate step, so it cannot be checked.\n"
-        "    Fix: name the target itself.\n"
-      )
-    endforeach()
-    _buildkit_graph_node(node ${target} ${dependencies})
-    list(APPEND nodes "${node}")
+  _buildkit_collect_targets("${CMAKE_SOURCE_DIR}")
+  get_property(built GLOBAL PROPERTY BUILDKIT_BUILT)
+  get_property(imported GLOBAL PROPERTY BUILDKIT_IMPORTED)
+  foreach(target IN LISTS imported)
+    _buildkit_third_party_label(label ${target})
+    _buildkit_describe(${target} ${target} "${label}")
+  endforeach()
+  foreach(target IN LISTS built)
+    _buildkit_declared_label(label ${target})
+    _buildkit_describe(${target} ${target} "${label}")
   endforeach()
 
-  _buildkit_write_graph("${nodes}")
-  _buildkit_judge_includes(report "${built}")
-  string(APPEND violations "${report}")
+  foreach(target IN LISTS built imported)
+    if(TARGET ${target})
+      _buildkit_direct_dependencies(_buildkit_dependencies_${target} unresolved ${target})
+      _buildkit_judge_target(${target} "${unresolved}")
+    endif()
+  endforeach()
+  _buildkit_write_graph()
+  _buildkit_judge_includes("${built}")
+  get_property(violations GLOBAL PROPERTY BUILDKIT_VIOLATIONS)
   if(violations)
     message(FATAL_ERROR "The target graph breaks its visibility rules:\n${violations}")
   endif()
+endfunction()
+
+function(_buildkit_judge_target target unresolved)
+  set(key ${target})
+  get_target_property(is_imported ${target} IMPORTED)
+  if(is_imported) # As a dependent, it belongs to the package that declares it.
+    set(key ${target}/declared)
+    _buildkit_declared_label(label ${target})
+    _buildkit_describe(${key} ${target} "${label}")
+  endif()
+  set(labels "")
+  foreach(dependency IN LISTS _buildkit_dependencies_${target})
+    if(NOT DEFINED "_buildkit_label_${dependency}")
+      _buildkit_third_party_label(label ${dependency})
+      _buildkit_describe(${dependency} ${dependency} "${label}")
+    endif()
+    list(APPEND labels "${_buildkit_label_${dependency}}")
+    _buildkit_judge_edge(report ${key} ${target} ${dependency})
+    if(report)
+      set_property(GLOBAL APPEND_STRING PROPERTY BUILDKIT_VIOLATIONS "${report}")
+    endif()
+  endforeach()
+
+  get_target_property(type ${target} TYPE)
+  if(is_imported OR type STREQUAL "UTILITY")
+    return()
+  endif()
+  foreach(item IN LISTS unresolved)
+    string(
+      CONCAT report
+      "  ${_buildkit_label_${target}} links ${item}\n"
+      "    Its value is unknown until the generate step, so it cannot be checked.\n"
+      "    Fix: name the target itself.\n"
+    )
+    set_property(GLOBAL APPEND_STRING PROPERTY BUILDKIT_VIOLATIONS "${report}")
+  endforeach()
+  _buildkit_add_to_graph(${target} ${type} ${labels})
 endfunction()
