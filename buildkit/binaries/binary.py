@@ -3,7 +3,8 @@
 import io
 import mmap
 import re
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -12,11 +13,12 @@ import pefile  # type: ignore[import-untyped]
 from elftools.elf.elffile import ELFFile
 
 from buildkit.binaries.cursor import Malformed
-from buildkit.data.contract import MAX_ITEMS
+from buildkit.data.contract import MAX_ITEMS, MAX_TEXT_BYTES
 
 Version = tuple[int, ...]
 
 _MAX_VERSIONS = 256
+_LOCAL, _WEAK = 0, 2
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", 0x8664: "x86_64", 0xAA64: "aarch64"}
 
 
@@ -29,6 +31,8 @@ class Binary:
     exports: frozenset[str] = frozenset()
     versions_needed: frozenset[str] = frozenset()  # "GLIBC_2.34"
     versions_defined: frozenset[str] = frozenset()
+    is_program: bool = False
+    hands_run_path_on: bool = False  # to the libraries that it loads: RPATH does, and RUNPATH not
 
 
 def newest(family: str, versions: Iterable[str]) -> Version:
@@ -52,6 +56,18 @@ def read_binary(image: memoryview, *, symbols: bool = True) -> Binary:
         raise Malformed(f"is a damaged binary ({type(error).__name__}: {error})") from error
 
 
+def _symbols(table: Any) -> Iterator[tuple[str, bool, bool]]:
+    """Each name, whether it is defined, and whether it is weak.
+
+    pyelftools would take ten seconds over libtorch's.
+    """
+    names = table.stringtable.data()
+    for at, info, section in islice(struct.iter_unpack("<IBxH16x", table.data()), MAX_ITEMS):
+        name = names[at : names.index(0, at, at + MAX_TEXT_BYTES)]
+        if name and info >> 4 != _LOCAL:
+            yield name.decode(errors="replace"), section != 0, info >> 4 == _WEAK
+
+
 def _read_elf(image: memoryview, with_symbols: bool) -> Binary:
     # A library of half a gigabyte is read in place, since a mapping is a stream too.
     whole = isinstance(image.obj, mmap.mmap) and len(image.obj) == len(image)
@@ -62,12 +78,8 @@ def _read_elf(image: memoryview, with_symbols: bool) -> Binary:
         return list(islice(elf.iter_sections(kind), 1))
 
     tags = [tag for table in sections("SHT_DYNAMIC") for tag in islice(table.iter_tags(), 4096)]
-    symbols = [
-        symbol
-        for table in (sections("SHT_DYNSYM") if with_symbols else [])
-        for symbol in islice(table.iter_symbols(), MAX_ITEMS)
-        if symbol.name and symbol["st_info"]["bind"] != "STB_LOCAL"
-    ]
+    tables = sections("SHT_DYNSYM") if with_symbols and elf.elfclass == 64 else []
+    symbols = [symbol for table in tables for symbol in _symbols(table)]
 
     def versions(kind: str) -> frozenset[str]:
         return frozenset(
@@ -77,6 +89,7 @@ def _read_elf(image: memoryview, with_symbols: bool) -> Binary:
             for version in islice(entries, _MAX_VERSIONS)
         )
 
+    can_start = elf["e_type"] == "ET_EXEC" or elf.get_section_by_name(".interp") is not None
     return Binary(
         platform=f"linux-{_MACHINES.get(elf['e_machine'], elf['e_machine'])}",
         needed=tuple(tag.needed for tag in tags if hasattr(tag, "needed")),
@@ -87,14 +100,12 @@ def _read_elf(image: memoryview, with_symbols: bool) -> Binary:
             if hasattr(tag, name)
             for path in getattr(tag, name).split(":")
         ),
-        imports=frozenset(
-            symbol.name
-            for symbol in symbols
-            if symbol["st_shndx"] == "SHN_UNDEF" and symbol["st_info"]["bind"] != "STB_WEAK"
-        ),
-        exports=frozenset(symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"),
+        imports=frozenset(name for name, defined, weak in symbols if not (defined or weak)),
+        exports=frozenset(name for name, defined, _ in symbols if defined),
         versions_needed=versions("SHT_GNU_verneed"),
         versions_defined=versions("SHT_GNU_verdef"),
+        hands_run_path_on=any(hasattr(tag, "rpath") for tag in tags),
+        is_program=can_start and not any(hasattr(tag, "soname") for tag in tags),
     )
 
 
@@ -116,4 +127,5 @@ def _read_pe(image: memoryview, with_symbols: bool) -> Binary:
             if symbol.name
         ),
         exports=frozenset(symbol.name.decode() for symbol in exported if symbol.name),
+        is_program=not pe.FILE_HEADER.IMAGE_FILE_DLL,
     )

@@ -14,7 +14,7 @@ COMMANDS = {
     "wheelhouse": "collect all that an offline install needs",
     "check": "say whether a program can run here, without running it",
     "bundle": "make a folder that runs a program with no Python",
-    "audit": "check a backend wheel's libraries, run paths, symbols and architectures",
+    "audit": "check a wheel's libraries, run paths, symbols and architectures",
     "graph": "print the native targets, their dependencies and their visibility",
     "ci-matrix": "print the CI matrix that the compatibility table allows",
 }

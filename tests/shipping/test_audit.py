@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -27,18 +28,18 @@ def library(tmp_path):
     return compile_library
 
 
-def wheel(*files, tag="linux_x86_64"):
-    path = files[0].with_name(f"executorch_aoti-1-py3-none-{tag}.whl")
+def wheel(*files, tag="linux_x86_64", project="executorch_aoti"):
+    path = files[0].with_name(f"{project}-1-py3-none-{tag}.whl")
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("executorch_aoti/__init__.py", "")
         for file in files:
-            archive.write(file, f"executorch_aoti/lib/{file.name}")
+            archive.write(file, f"{project}/lib/{file.name}")
     return path
 
 
-def faults(path, architectures=()):
+def faults(path, architectures=(), **options):
     with pytest.raises(StepError, match="fails its audit") as caught:
-        audit_wheel(path, architectures)
+        audit_wheel(path, architectures, **options)
     return caught.value.details.splitlines()
 
 
@@ -64,6 +65,77 @@ def test_a_library_off_the_allow_list(library, name):
 def test_libtorch_even_when_it_is_carried(library, name):
     torch = library(CALLEE, name=name)
     assert f"needs {name}" in faults(wheel(library(CALLER, torch), torch))[0]
+
+
+def test_what_is_allowed_by_name(library, capsys):
+    names = ("libc10.so", "libtorch_cpu.so", "libcublas.so.13")
+    needed = [library("namespace at { int ones() { return 1; } }", name=name) for name in names]
+    code = "namespace at { int ones(); }\nint anything() { return at::ones(); }"
+    path = wheel(library(code, "-Wl,--no-as-needed", *needed), project="mine")
+    assert faults(path, allowed=["libtorch", "libcublasLt"]) == [
+        "libaoti.so needs libcublas.so.13, which is not on the allow-list"
+    ]
+    for cublas in ("libcublas", "libcublas.so.13", "libcu*"):
+        assert cli.main(["audit", str(path), "--allow", "libtorch", "--allow", cublas]) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "home"),
+    [
+        ("libown.so", "mine/lib"),
+        ("libexecutorch.so", "executorch/lib"),
+        ("libaoti_host_backend.so", "executorch_aoti/lib"),
+        ("libcudart.so.13", "executorch_aoti/lib"),
+    ],
+)
+def test_a_library_that_the_run_path_does_not_reach(library, name, home):
+    callee = library(CALLEE, name=name)
+
+    def with_run_path(folder):
+        caller = library(CALLER, callee, f"-Wl,-rpath,$ORIGIN/{folder}")
+        return wheel(caller, *[callee] * (name == "libown.so"), project="mine")
+
+    assert faults(with_run_path(f"../{home}")) == [
+        f"libaoti.so needs {name}, and its run path does not reach {home}"
+    ]
+    assert "binaries" in audit_wheel(with_run_path(f"../../{home}"), [])
+
+
+def test_only_an_rpath_serves_the_libraries_further_down(library):
+    low = library(CALLEE, name="liblow.so")
+    middle = library(CALLER, low, name="libmiddle.so")
+
+    def made_with(tag):
+        top = library("", f"-Wl,--no-as-needed,--{tag}-new-dtags,-rpath,$ORIGIN", middle)
+        return wheel(top, middle, low, project="mine")
+
+    assert audit_wheel(made_with("disable"), []).startswith("3 binaries")
+    assert "libmiddle.so needs liblow.so, and its run" in faults(made_with("enable"))[0]
+
+
+def test_a_symbol_that_nothing_defines(library):
+    code = f'extern "C" int PyErr_Occurred();\nint f() {{ return PyErr_Occurred(); }}\n{CALLER}'
+    assert faults(wheel(library(code), project="mine")) == [
+        "libaoti.so imports what none of its libraries has: executorch_aoti_used"
+    ]
+
+
+def test_a_symbol_that_the_environments_executorch_lacks(library, capsys):
+    other_release = library(CALLEE, name="libexecutorch.so")
+    caller = library(CALLER, other_release, "-Wl,-rpath,$ORIGIN/../../executorch/lib")
+    command = ["audit", str(wheel(caller, project="mine"))]
+    assert cli.main(command) == 0
+    assert "symbols not looked up for libaoti.so" in capsys.readouterr().out
+    assert cli.main([*command, "--against", sys.prefix]) == 1
+    assert "none of its libraries has: executorch_aoti_used" in capsys.readouterr().err
+
+
+def test_the_installed_delegate_passes_against_its_environment(package, tmp_path):
+    path = tmp_path / "executorch_aoti-1-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        for file in (*package.glob("*.so"), *package.glob("lib/*.so*"), *package.glob("bin/*")):
+            archive.write(file, file.relative_to(package.parent))
+    assert cli.main(["audit", str(path), "--against", sys.prefix]) == 0
 
 
 @pytest.mark.parametrize(
@@ -115,7 +187,7 @@ def test_no_gpu_code_at_all(library):
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a CUDA toolkit")
 def test_a_missing_architecture(tmp_path):
     (tmp_path / "k.cu").write_text("__global__ void kernel() {}")
-    command = ["nvcc", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "-cudart=shared", "k.cu"]
+    command = ["nvcc", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "k.cu"]
     code = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=compute_90"]
     subprocess.run([*command, *code, "-o", "libk.so"], cwd=tmp_path, check=True)
     path = wheel(tmp_path / "libk.so")
