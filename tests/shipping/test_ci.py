@@ -34,6 +34,32 @@ def test_each_job_gets_a_pair_that_works_there(capsys):
     assert pairs["windows", "12.6"] == ("1.6.0", "2.15.0")
 
 
+def test_filters(capsys):
+    def jobs(*options):
+        return [(row["os"], row["cuda"], row["executorch"]) for row in rows(capsys, *options)]
+
+    assert {job[:2] for job in jobs("--os", "linux", "--cuda", "12", "--cuda", "13.0")} == {
+        ("linux", cuda) for cuda in ("12.6", "12.8", "12.9", "13.0")
+    }
+    assert jobs("--cuda", "13.2", "--executorch", "1.5") == [("linux", "13.2", "1.5.1")]
+    both = jobs("--os", "linux", "--cuda", "13.2", "--executorch", "1.5", "1.6")
+    assert [job[2] for job in both] == ["1.6.0", "1.5.1"]
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [
+        (["--os", "mac"], "linux, windows"),
+        (["--cuda", "13", "1"], "12.6, 12.8"),
+        (["--os", "windows", "--executorch", "1.5"], "These have one: linux"),
+        (["--os", "mac", "--cuda", "9"], "without them"),
+    ],
+)
+def test_a_filter_that_leaves_nothing_is_refused(capsys, options, fix):
+    assert cli.main(["ci-matrix", *options]) == 2
+    assert fix in capsys.readouterr().err
+
+
 def test_a_toolkit_that_no_torch_serves_has_no_linux_job(monkeypatch):
     monkeypatch.setattr(compatibility, "CUDA", [compatibility.Cuda((99, 0), (990,), {})])
     assert [(job.os, job.cuda) for job in matrix.jobs()] == [("windows", "99.0")]
