@@ -73,6 +73,8 @@ def _python() -> Iterator[str]:
     yield f"SIGNATURE_FORMAT = {contract.SIGNATURE_FORMAT}"
     yield f'CUSTOM_INFIX = "{contract.CUSTOM_INFIX}"'
     yield f'SDK_FOLDER = "{contract.SDK_FOLDER}"'
+    yield f"REQUEST_FORMAT = {contract.REQUEST_FORMAT}"
+    yield f'REPLY_MARK = "{contract.REPLY_MARK}"'
 
 
 def files() -> dict[Path, str]:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from benchmarks.decoder import Decoder
+
 NAMES = ("resnet18", "minilm", "gpt2", "vit", "decode", "decode_int4")
 DECODE_STEPS = 128
 
@@ -43,7 +45,7 @@ def build(name: str, resnet_weights: Path | None) -> Workload:
         model = FirstOutput(transformers.ViTForImageClassification(config))
         return Workload(model.eval(), [(torch.randn(8, 3, 224, 224),) for _ in range(4)])
     if name.startswith("decode"):
-        model = language_model.Decoder(language_model.load_model(pretrained=False))
+        model = Decoder(language_model.load_model(pretrained=False))
         steps = [(torch.randint(49152, (1, 1)), torch.tensor([at])) for at in range(DECODE_STEPS)]
         return Workload(model.eval(), steps)
     if name == "minilm":
@@ -60,7 +62,7 @@ def on_gpu_in_bfloat16(name: str, workload: Workload) -> Workload:
     if name == "decode_int4":
         from examples import language_model
 
-        language_model.with_precision(workload.model, "int4")
+        language_model.with_precision(workload.model.model, "int4")
     model = workload.model.to("cuda", torch.bfloat16).requires_grad_(False)
     return Workload(model, in_bfloat16(workload.calls))
 

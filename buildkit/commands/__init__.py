@@ -12,6 +12,8 @@ COMMANDS = {
     "verify": "export a model, run it on the delegate and compare it with eager PyTorch",
     "env": "print the toolkit and compiler that the install chose, as shell variables",
     "wheelhouse": "collect all that an offline install needs",
+    "export": "export a model, by its name or its file, into a folder",
+    "run": "time an exported program, or stream its text",
     "check": "say whether a program can run here, without running it",
     "bundle": "make a folder that runs a program with no Python",
     "audit": "check a wheel's libraries, run paths, symbols and architectures",

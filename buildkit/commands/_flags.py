@@ -28,6 +28,14 @@ def _index_base(text: str) -> str:
     return _matching(r"(https?|file)://\S+", PYTORCH_INDEX, text).rstrip("/")
 
 
+def count(text: str) -> int:
+    return int(_matching(r"[1-9]\d{0,8}", "100", text))
+
+
+def device(text: str) -> str:
+    return _matching(r"cpu|cuda(:\d{1,4})?", "cpu, cuda or cuda:1", text)
+
+
 def path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")

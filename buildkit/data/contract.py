@@ -34,6 +34,10 @@ SIGNATURE_FORMAT = 1
 # exports its kernel as executorch_aoti_<device>_custom_<space>__<name>.
 CUSTOM_INFIX = "_custom_"
 
+# `export` and `run` write a request with this "format", and read the lines that start so.
+REQUEST_FORMAT = 1
+REPLY_MARK = "buildkit: "
+
 MAX_VARIANTS = 256
 MAX_DIMENSIONS = 64
 MAX_ITEMS = 1 << 20

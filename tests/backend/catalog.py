@@ -6,6 +6,7 @@ export's process. Run this module to export one: NAME DEVICE FOLDER.
 
 import dataclasses
 import math
+import subprocess
 import sys
 from pathlib import Path
 
@@ -21,6 +22,7 @@ ENTRIES = {}
 class Entry:
     model: object
     arguments: dict | None = None  # For executorch_aoti.export; without them, for XNNPACK too.
+    write: object = None  # Or else a function that fills a folder.
 
 
 def entry(function):
@@ -317,11 +319,12 @@ def minilm(device):
 
 
 def language_model_in(precision, device):
+    from executorch_aoti._sources import language
+
     from examples import language_model as example
 
-    model = example.load_model(pretrained=device == "cpu", layers=4)
-    decoder = example.with_precision(example.Decoder(model), precision)
-    return Entry(decoder, example.export_arguments(decoder))
+    model = example.with_precision(example.load_model(device == "cpu", layers=4), precision)
+    return Entry(model, dict(language.recipe(model, None, 256, device == "cuda").arguments))
 
 
 @entry
@@ -341,10 +344,25 @@ def language_model_int4(device):
 
 @entry
 def whisper(device):
-    from examples import whisper
+    import transformers
+    from executorch_aoti._sources import whisper
 
-    model = whisper.load_model(pretrained=device == "cpu")
-    return Entry(model, {"model": whisper.methods(model)})
+    kind = transformers.WhisperForConditionalGeneration
+    model = kind(transformers.WhisperConfig()).eval()  # The default sizes are tiny's.
+    return Entry(model, whisper.recipe(model, transformers.WhisperFeatureExtractor(), 64).arguments)
+
+
+@entry
+def chat(device):
+    from tests.backend import pretrained
+
+    def by_the_command(folder):
+        source = pretrained.saved(model, folder.with_name("chat-source"))
+        command = [sys.executable, "-m", "buildkit", "export", f"hf:{source}", folder]
+        with folder.with_suffix(".txt").open("w") as report:
+            subprocess.run([*command, "--device", device], check=True, stdout=report)
+
+    return Entry(model := pretrained.chat_model(), write=by_the_command)
 
 
 @entry
@@ -359,7 +377,9 @@ if __name__ == "__main__":
     name, device, folder = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
     chosen = build(name, device)
-    if chosen.arguments:
+    if chosen.write:
+        chosen.write(Path(folder))
+    elif chosen.arguments:
         executorch_aoti.export(**chosen.arguments, folder=folder, device=device)
     else:
         export_after_xnnpack(chosen.model, device, Path(folder))

@@ -60,15 +60,6 @@ def branching_program():
     return torch.export.export(Branching(), (torch.randn(4),), named, dynamic_shapes=shapes)
 
 
-def tiny_llama():
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 48}
-    counts = {"num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2}
-    return LlamaForCausalLM(LlamaConfig(**sizes, **counts, initializer_range=0.3)).eval()
-
-
 def with_static_cache(model):
     from transformers import TorchExportableModuleWithStaticCache
 
@@ -77,20 +68,18 @@ def with_static_cache(model):
 
 
 def eager():
-    return {"nested": Nested(), "saved": Branching(), "llama": tiny_llama()}
+    return {"nested": Nested(), "saved": Branching()}
 
 
 def export_arguments():
     args, named = Nested.example(4)
-    rows, length = {0: Dim("rows", max=9)}, Dim("length", max=16)
-    tokens = {"cache_position": torch.arange(3), "input_ids": torch.ones(1, 3, dtype=torch.long)}
+    rows = {0: Dim("rows", max=9)}
     return {
         "model": {
             "nested": (Nested(), args),
             "saved": saved_and_loaded(branching_program()),
-            "llama": (with_static_cache(tiny_llama()), ()),
         },
-        "kwargs": {"nested": named, "llama": tokens},
+        "kwargs": {"nested": named},
         "dynamic_shapes": {
             "nested": {
                 "pair": Pair(rows, rows),
@@ -99,7 +88,6 @@ def export_arguments():
                 "scale": None,
                 "seen": None,
             },
-            "llama": {"input_ids": {1: length}, "cache_position": {0: length}},
         },
         "constant_methods": {"version": 3},
     }

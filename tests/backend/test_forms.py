@@ -9,7 +9,7 @@ from torch import nn
 from torch.export import Dim
 
 from tests.backend import forms as models
-from tests.backend import test_refusals, traps
+from tests.backend import pretrained, test_refusals, traps
 from tests.backend.checks import error, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -120,25 +120,21 @@ def assert_decodes_as(model, run):
         assert error(logits, expected[:, start:end]) < 1e-4
 
 
-def test_transformers_static_cache_wrapper_as_it_is(device, forms):
-    assert_decodes_as(forms.model["llama"], structured(forms, "llama"))
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["program", "decomposed", "strict"])
-def test_transformers_static_cache_through_dynamo(device, way, tmp_path):
-    length, wrapper = Dim("length", max=16), models.with_static_cache(models.tiny_llama())
+@pytest.mark.parametrize("way", ["as it is", "strict", "program", "decomposed"])
+def test_transformers_static_cache_wrapper(device, way, tmp_path):
+    length, wrapper = Dim("length", max=16), models.with_static_cache(pretrained.causal())
     options = {
         "kwargs": {"input_ids": torch.tensor([[1, 2, 3]]), "cache_position": torch.arange(3)},
         "dynamic_shapes": {"input_ids": {1: length}, "cache_position": {0: length}},
-        "strict": True,
+        "strict": way != "as it is",
     }
-    if way != "strict":
+    if way in ("program", "decomposed"):
         wrapper, options = torch.export.export(wrapper, (), **options), {}
     if way == "decomposed":
         wrapper = wrapper.run_decompositions()
     path = executorch_aoti.export(wrapper, tmp_path, device=device, **options)
-    assert_decodes_as(models.tiny_llama(), executorch_aoti.load(path, structured=True))
+    assert_decodes_as(pretrained.causal(), executorch_aoti.load(path, structured=True))
 
 
 @pytest.mark.slow

@@ -12,10 +12,13 @@ from executorch_aoti._module import Method, Module, load
 
 if TYPE_CHECKING:
     from executorch_aoti._export import CudaPartitioner, HostPartitioner, export
+    from executorch_aoti._running.generation import Generator
+    from executorch_aoti._sources.pretrained import export_pretrained
 
 __all__ = [
     "CudaPartitioner",
     "Error",
+    "Generator",
     "HostPartitioner",
     "InputError",
     "Method",
@@ -23,8 +26,10 @@ __all__ = [
     "Module",
     "OutOfMemoryError",
     "export",
+    "export_pretrained",
     "load",
 ]
+_HOMES = {"Generator": "_running.generation", "export_pretrained": "_sources.pretrained"}
 
 _build.refuse_if_stale()
 _build.register_backends()
@@ -33,5 +38,5 @@ _build.register_backends()
 def __getattr__(name: str) -> object:
     # The exporter's names need torch, and running a model does not.
     if name in __all__:
-        return getattr(import_module("executorch_aoti._export"), name)
+        return getattr(import_module(f"executorch_aoti.{_HOMES.get(name, '_export')}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,3 +8,5 @@ SIGNATURE_SPEC = "signature"
 SIGNATURE_FORMAT = 1
 CUSTOM_INFIX = "_custom_"
 SDK_FOLDER = "executorch/lib"
+REQUEST_FORMAT = 1
+REPLY_MARK = "buildkit: "

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ import numpy
 
 import executorch_aoti
 from executorch_aoti import Error, _build, _contract
+from executorch_aoti._running import calls, records
+from executorch_aoti._running.records import Call
 
-TOLERANCE = 1e-4
 CALLS = 3  # The third one replays a captured graph.
 
 
@@ -36,38 +38,45 @@ def export_sample(folder: Path, device: str, system: str) -> None:
     numpy.save(folder / "expected_0.npy", model(example).detach().numpy())
 
 
-def numbered(folder: Path, stem: str) -> list[Path]:
-    paths: list[Path] = []
-    while (path := folder / f"{stem}_{len(paths)}.npy").exists():
-        paths.append(path)
-    return paths
-
-
-def run_in_python(program: Path, inputs: list[Path]) -> tuple[list[str], list[Any]]:
+def run_in_python(program: Path, recorded: Sequence[Call]) -> tuple[list[str], list[list[Any]]]:
     module = executorch_aoti.load(program)
+    prepared = [calls.recorded(module, call) for call in recorded]
     for _ in range(CALLS):
         module.reset()
-        outputs = module(*map(numpy.load, inputs))
-    return list(module.backends), list(outputs)
+        outputs = [call.outputs() for call in prepared]
+    return list(module.backends), outputs
 
 
-def run_in_runner(program: Path, inputs: list[Path]) -> tuple[list[str], list[Any]]:
+def run_in_runner(program: Path, recorded: Sequence[Call]) -> tuple[list[str], list[list[Any]]]:
+    """Only the first call, since a run keeps no state for the next."""
+    call = recorded[0]
     with tempfile.TemporaryDirectory() as folder:
         command: list[str | Path]
         command = [_build.FOLDER / "bin" / "executor_runner", program, "--output-dir", folder]
-        command += [f"--input={path}" for path in inputs]
+        command += [f"--method={call.method}"] if call.method else []
+        command += [f"--input={path}" for path in call.inputs if isinstance(path, Path)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise Error(done.stderr.strip() or f"the runner ended with status {done.returncode}")
-        outputs = [numpy.load(path) for path in numbered(Path(folder), "output")]
-    return re.findall(r"^backend: (\w+)", done.stdout, re.MULTILINE), outputs
+        outputs = [numpy.load(path) for path in records.numbered(Path(folder), "output")]
+    return re.findall(r"^backend: (\w+)", done.stdout, re.MULTILINE), [outputs]
 
 
 def relative_error(actual: Any, expected: Any) -> float:
-    if actual.shape != expected.shape:
+    """What is not a finite number must be equal."""
+    if isinstance(expected, Path):
+        expected = records.load_array(expected)
+    if expected is None or isinstance(expected, str):
+        return 0 if actual == expected else math.inf
+    wide = "complex128" if numpy.iscomplexobj(expected) else "float64"
+    actual, expected = numpy.asarray(actual, wide), numpy.asarray(expected, wide)
+    finite = numpy.isfinite(expected)
+    if actual.shape != expected.shape or not numpy.array_equal(
+        actual[~finite], expected[~finite], equal_nan=True
+    ):
         return math.inf
-    difference = numpy.linalg.norm(actual.astype("float64") - expected)
-    return float(difference / (numpy.linalg.norm(expected.astype("float64")) or 1))
+    difference = numpy.linalg.norm(actual[finite] - expected[finite])
+    return float(difference / (numpy.linalg.norm(expected[finite]) or 1))
 
 
 def device_name(device: str) -> str:
@@ -78,23 +87,24 @@ def device_name(device: str) -> str:
 
 
 def check(folder: Path) -> dict[str, object]:
-    program, expected = folder / "model.pte", numbered(folder, "expected")
-    if not expected:
+    program, recorded = folder / records.PROGRAM, records.read(folder)
+    if not any(call.expected for call in recorded.calls):
         raise Error(
             f"{folder} has no expected_0.npy. It must hold model.pte, its .ptd, input_N.npy and "
             "expected_N.npy"
         )
     run = run_in_python if _build.HAS_EXTENSION else run_in_runner
-    backends, outputs = run(program, numbered(folder, "input"))
+    backends, results = run(program, recorded.calls)
     if not backends:
         raise Error(f"no part of {program} ran on this package's delegates")
-    if len(outputs) < len(expected):
-        raise Error(f"{program} has {len(outputs)} outputs, but {len(expected)} are recorded")
-    errors = [
-        relative_error(got, numpy.load(path)) for got, path in zip(outputs, expected, strict=False)
-    ]
-    if not all(error <= TOLERANCE for error in errors):
-        raise Error(f"the outputs differ from eager PyTorch's by {errors}, past {TOLERANCE}")
+    errors: list[float] = []
+    for outputs, call in zip(results, recorded.calls, strict=False):
+        if len(outputs) < (count := len(call.expected)):
+            raise Error(f"{program} has {len(outputs)} outputs, but {count} are recorded")
+        errors += map(relative_error, outputs, call.expected)
+    tolerance = recorded.tolerance
+    if not all(error <= tolerance for error in errors):
+        raise Error(f"the outputs differ from eager PyTorch's by {errors}, past {tolerance}")
     device = _contract.DEVICES[backends[0]]
     return {
         "ok": True,
@@ -103,7 +113,7 @@ def check(folder: Path) -> dict[str, object]:
         "backend": backends[0],
         "via": "python" if _build.HAS_EXTENSION else "runner",
         "error": max(errors),
-        "tolerance": TOLERANCE,
+        "tolerance": tolerance,
     }
 
 

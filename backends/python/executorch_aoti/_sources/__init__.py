@@ -1,0 +1,1 @@
+"""From a model's name or file to a folder that runs and can be verified."""

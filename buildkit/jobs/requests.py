@@ -1,0 +1,109 @@
+"""Work that executorch_aoti does for us in an environment. Its `_requests.py` is the other end."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from buildkit.base.errors import BuildkitError, StepError, UsageError
+from buildkit.base.invocation import INSTALL
+from buildkit.data.contract import REPLY_MARK, REQUEST_FORMAT
+from buildkit.jobs.failures import explain
+from buildkit.jobs.progress import Progress
+from buildkit.jobs.runner import Runner
+
+News = dict[str, Any]
+
+
+def _command(python: str, package: str, request: Mapping[str, Any], scratch: Path) -> list[str]:
+    """Isolated, so that no folder can shadow a package."""
+    file = scratch / "request.json"
+    file.write_text(json.dumps({"format": REQUEST_FORMAT, **request}))
+    return [python, "-I", "-u", "-m", f"executorch_aoti.{package}", str(file)]
+
+
+class _Replies:
+    def __init__(self, on_news: Callable[[News], None]) -> None:
+        self._on_news, self._unfinished = on_news, ""
+        self._last: News = {}
+
+    def take(self, output: str) -> None:
+        *lines, self._unfinished = (self._unfinished + output).split("\n")
+        for line in (each for each in lines if each.startswith(REPLY_MARK)):
+            news = json.JSONDecoder().raw_decode(line, len(REPLY_MARK))[0]
+            if news.keys() & {"result", "error"}:
+                self._last = news
+            else:
+                self._on_news(news)
+
+    def result(self, what: str, status: int, output: str) -> News:
+        if "result" in self._last and not status:
+            return dict(self._last["result"])
+        if error := self._last.get("error"):
+            kind: type[BuildkitError] = UsageError if error["usage"] else StepError
+            fix = error["fix"] or "Correct that, then run the same command again"
+            raise kind(f"Could not {what}: {error['message']}.", f"{fix.rstrip('.')}.")
+        if "No module named executorch_aoti." in output:
+            raise StepError(f"Could not {what}: the delegate is of an earlier release.", INSTALL)
+        raise explain(what, status, output)
+
+
+def stream(
+    python: str,
+    package: str,
+    request: Mapping[str, Any],
+    what: str,
+    on_news: Callable[[News], None],
+) -> News:
+    """Through a pipe: news comes at once, and no log keeps it. `what` completes "Could not ..."."""
+    replies, other = _Replies(on_news), []
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(
+            _command(python, package, request, Path(scratch)),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        ) as process,
+    ):
+        try:
+            for line in process.stdout or ():
+                replies.take(line)
+                other += [] if line.startswith(REPLY_MARK) else [line]
+        except BaseException:
+            process.kill()
+            raise
+    return replies.result(what, process.returncode, "".join(other))
+
+
+class Steps(Progress):
+    """The progress of an export, whose steps one command announces."""
+
+    def of(
+        self, runner: Runner, python: str, package: str, request: Mapping[str, Any], scratch: Path
+    ) -> News:
+        self._replies = _Replies(self._show)
+        own_modules = {name: os.environ[name] for name in ["PYTHONPATH"] if name in os.environ}
+        with ExitStack() as self._current:
+            self._show({"step": "start importing torch"})
+            outcome = runner.attempt(_command(python, package, request, scratch), own_modules)
+            return self._replies.result("export it", *outcome)
+
+    def show_output(self, text: str) -> None:
+        self._replies.take(text)
+        lines = text.splitlines(keepends=True)
+        super().show_output("".join(each for each in lines if not each.startswith(REPLY_MARK)))
+
+    def _show(self, news: News) -> None:
+        if "warning" in news:
+            self.say(f"{news['warning']}.", label="warning: ", style="yellow")
+            return
+        self._current.close()
+        name, _, doing = news["step"].partition(" ")
+        self._current.enter_context(self.step(name, doing))
