@@ -130,11 +130,13 @@ def _options(settings: Settings) -> dict[str, Any]:
             "max_autotune_gemm_backends": "ATEN,TRITON",
             "coordinate_descent_tuning": True,
         }
-    newer = {
+    newer: dict[str, Any] = {
         "aot_inductor.enable_line_tables": False,
         # Models run in graphs, where a library's cost of launching does not count against it.
         "autotune_cudagraph_benchmarking": settings.autotune,
     }
+    if settings.device == "cuda":
+        newer["cpp.march"] = ""  # Or else it is this very CPU's, and the GPU may be beside another.
     return torch_internals.options(options, newer)
 
 
