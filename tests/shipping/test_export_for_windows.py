@@ -38,7 +38,7 @@ def test_what_cannot_be_exported_is_refused_at_once(tmp_path, monkeypatch):
 
 def test_a_sample_that_nobody_would_keep_is_refused():
     done = subprocess.run(VERIFY, capture_output=True, text=True)
-    assert done.returncode == 2 and "needs --keep" in done.stderr
+    assert done.returncode == 2 and "need --keep" in done.stderr
 
 
 @pytest.mark.slow

@@ -26,14 +26,18 @@ from executorch_aoti._running.records import Call
 CALLS = 3  # The third one replays a captured graph.
 
 
-def export_sample(folder: Path, device: str, system: str) -> None:
+def export_sample(
+    folder: Path, device: str, system: str, architectures: list[int] | None = None
+) -> None:
     import torch
     from torch import nn
 
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(32, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 8)).eval()
     example = torch.randn(4, 32)
-    executorch_aoti.export(model, (example,), folder, device=device, platform=system)
+    executorch_aoti.export(
+        model, (example,), folder, device=device, platform=system, architectures=architectures
+    )
     numpy.save(folder / "input_0.npy", example.numpy())
     numpy.save(folder / "expected_0.npy", model(example).detach().numpy())
 
@@ -128,16 +132,32 @@ def main() -> int:
         default="linux",
         help="with --keep: export for this system. A program for Windows is not run",
     )
+    parser.add_argument(
+        "--architectures",
+        type=int,
+        nargs="+",
+        metavar="SM",
+        help="with --keep: export for these GPUs, which need not be here. That program is not run",
+    )
+    parser.add_argument(
+        "--also-cuda", type=Path, help="export for --architectures into this folder, as well"
+    )
     arguments = parser.parse_args()
-    for_windows = arguments.platform == "windows"
-    if for_windows and (arguments.program or not arguments.keep):
-        parser.error("--platform windows needs --keep, and no --program")
+    gpus = arguments.architectures
+    if gpus and arguments.device == "cpu" and not arguments.also_cuda:
+        parser.error("--architectures needs --device cuda, or --also-cuda")
+    own_gpus = gpus if arguments.device == "cuda" else None
+    for_elsewhere = arguments.platform == "windows" or own_gpus
+    if for_elsewhere and (arguments.program or not arguments.keep):
+        parser.error("--platform windows and --architectures need --keep, and no --program")
     try:
         with tempfile.TemporaryDirectory() as scratch:
             folder = arguments.program or arguments.keep or Path(scratch)
             if not arguments.program:
-                export_sample(folder, arguments.device, arguments.platform)
-            result = {"ok": True, "exported": str(folder)} if for_windows else check(folder)
+                export_sample(folder, arguments.device, arguments.platform, own_gpus)
+            if arguments.also_cuda:
+                export_sample(arguments.also_cuda, "cuda", arguments.platform, gpus)
+            result = {"ok": True, "exported": str(folder)} if for_elsewhere else check(folder)
     except Exception as error:
         if not isinstance(error, Error):
             traceback.print_exc()
