@@ -18,6 +18,7 @@ from pathlib import Path
 
 from buildkit.base import console, locations
 from buildkit.base.errors import BuildkitError, Refusal, StepError
+from buildkit.base.project import project_table
 
 REQUIREMENTS = (
     "cattrs>=24.1",
@@ -144,19 +145,28 @@ def _only_looks(argv: Sequence[str]) -> bool:
     return asks_for_help or (looks and not reads_files)
 
 
-def ensure_dependencies(argv: Sequence[str]) -> None:
+def _sources(argv: Sequence[str]) -> argparse.Namespace:
+    """Where our dependencies come from: as the flags say, or else the project."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--wheelhouse", nargs="?")
     parser.add_argument("--offline", action="store_true")
     parser.add_argument("--no-deps", action="store_true")
-    sources, _ = parser.parse_known_args(argv)
+    if "--no-project" not in argv and sys.version_info >= (3, 11):  # 3.10 cannot read TOML yet
+        file, table = project_table()
+        if wheelhouse := table.get("wheelhouse"):
+            parser.set_defaults(wheelhouse=locations.absolute(str(wheelhouse), file.parent))
+        parser.set_defaults(offline=bool(table.get("offline")), no_deps=bool(table.get("no-deps")))
+    return parser.parse_known_args(argv)[0]
 
+
+def ensure_dependencies(argv: Sequence[str]) -> None:
     # An interrupted install may have left this very environment's copies half written.
-    distrust = locations.journal(Path(sys.prefix)).exists() and not sources.no_deps
+    distrust = locations.journal(Path(sys.prefix)).exists() and not _sources(argv).no_deps
     wanted = requirements_for(sys.version_info[:2])
     missing = [each for each in wanted if distrust or not _is_met(each)]
     if not missing:
         return
+    sources = _sources(argv)
     key = (missing, sys.implementation.cache_tag, sysconfig.get_platform())
     whole = locations.cache("tools") / locations.digest(*key)
     partial = locations.cache("tools") / locations.digest(*key, "no-deps")

@@ -4,7 +4,6 @@ import argparse
 import difflib
 import errno
 import importlib
-import re
 import signal
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,6 +13,7 @@ from buildkit import __version__
 from buildkit.base import console
 from buildkit.base.errors import BuildkitError, StepError, UsageError
 from buildkit.commands import COMMANDS
+from buildkit.commands._project import options_of, with_project
 
 INTERRUPTED = 130
 
@@ -50,8 +50,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         _suggest(argv[0], COMMANDS, "command")
     parser = command_parser(_top_parser().parse_args(argv[:1]).command)
     for word in parser.parse_known_args(argv[1:])[1]:
-        _suggest(word, re.findall(r"--[\w-]+", parser.format_help()), "option")
-    return parser.parse_args(argv[1:])
+        _suggest(word, options_of(parser), "option")
+    return with_project(parser, argv[1:], parser.parse_args(argv[1:]))
 
 
 def _run(argv: Sequence[str]) -> int:

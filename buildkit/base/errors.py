@@ -4,6 +4,8 @@ RENEW_LOGIN = (
     "Renew the password or token: it is in the URL of the index or proxy, in ~/.netrc, in your "
     "keyring, or in uv's UV_INDEX_<NAME>_PASSWORD."
 )
+NO_OPENMP = "there is no libgomp.so.1, which programs for the host need"
+OPENMP_FIX = "sudo apt install libgomp1   (Fedora: sudo dnf install libgomp)"
 
 
 class BuildkitError(Exception):

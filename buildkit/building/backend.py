@@ -1,35 +1,29 @@
 """Compiles the delegate into a wheel, which is kept under a fingerprint of all that shaped it."""
 
-import hashlib
 import os
 import shutil
+import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from buildkit.base import locations
+from buildkit.base.sources import sources, sources_digest
 from buildkit.base.text_files import write_json
+from buildkit.building.packing import pack
+from buildkit.building.provenance import record_of
 from buildkit.building.staging import compiled_against, stage
 from buildkit.data.facts import Machine
 from buildkit.data.options import Options
 from buildkit.data.plan import Plan
 from buildkit.data.settings import FLAG_SETTINGS
-from buildkit.fetching.tools import build_tools
+from buildkit.data.wheel_record import Record, read_record
+from buildkit.fetching import tools as fetched_tools
 from buildkit.jobs.job import Job
 from buildkit.jobs.locking import locked
 from buildkit.jobs.workspace import made_once
 from buildkit.probing.compilers import msvc_variables
-
-
-def sources(root: Path) -> dict[str, bytes]:
-    files = [root / "CMakeLists.txt", *(root / "cmake").rglob("*"), *(root / "backends").rglob("*")]
-    names = (file.relative_to(root) for file in files if file.is_file())
-    kept = (
-        name
-        for name in names
-        if not any(part.startswith((".", "__pycache__")) for part in name.parts)
-    )
-    return {name.as_posix(): (root / name).read_bytes() for name in sorted(kept)}
+from buildkit.probing.python import distributions
 
 
 def _identity(program: str) -> tuple[int, int] | None:
@@ -57,6 +51,7 @@ def _configuration(
             [*map(_identity, programs)],
         ),
         compiled_against(packages),
+        [each.pin for each in fetched_tools.locked("tools", machine, options)],
         (machine.python.release, machine.system.platform, machine.system.glibc),
         options.editable and str(locations.source_root()),
     )
@@ -64,9 +59,12 @@ def _configuration(
 
 def fingerprint(plan: Plan, machine: Machine, options: Options, packages: Mapping[str, str]) -> str:
     """`packages` are the environment's as they will be after the install."""
-    files = sources(locations.source_root())
-    hashes = [(name, hashlib.sha256(data).digest()) for name, data in files.items()]
-    return locations.digest(_configuration(plan, machine, options, packages), hashes)
+    return locations.digest(_configuration(plan, machine, options, packages), sources_digest())
+
+
+def record_in(wheel: Path) -> Record:
+    with zipfile.ZipFile(wheel) as archive:
+        return read_record(archive)
 
 
 def built_wheel(fingerprint: str) -> Path | None:
@@ -96,6 +94,7 @@ def _variables(plan: Plan, python: str, tools: Path | None) -> dict[str, str]:
         ),
         "CMAKE_ARGS": "",  # the plan has already merged it; scikit-build-core would add it again
         "CMAKE_GENERATOR": "Ninja",
+        "SOURCE_DATE_EPOCH": os.environ.get("SOURCE_DATE_EPOCH", "315532800"),  # 1980, as in a zip
         "CMAKE_BUILD_PARALLEL_LEVEL": str(plan.cmake.jobs),
     }
 
@@ -124,7 +123,7 @@ def build(plan: Plan, job: Job, packages: Mapping[str, str], places: Sequence[Pa
     name = fingerprint(plan, machine, options, packages)
 
     def compile_into(output: Path) -> None:
-        tools = build_tools(job)
+        tools, plain = fetched_tools.build_tools(job), job.new_folder()
         package_path = [stage(packages, places, job.scratch), *([tools] if tools else [])]
         root = locations.source_root()
         source = root if options.editable else _mirror(root, work / "source")
@@ -137,19 +136,21 @@ def build(plan: Plan, job: Job, packages: Mapping[str, str], places: Sequence[Pa
         request = {
             "path": [str(tools)] if tools else [],
             "editable": options.editable,
-            "output": str(output),
+            "output": str(plain),
             "settings": _settings(plan, work / "build", package_path),
         }
         write_json(work / "job.json", request)
         command: list[str | Path] = [
             job.python,
-            "-I",
+            "-I" if machine.python.packages else "-IS",  # no tool that the record does not name
             Path(__file__).with_name("_build_wheel.py"),
             work / "job.json",
         ]
         env = _variables(plan, job.python, tools)
         job.runner.run("build the delegate", command, env, cwd=source / "backends")
         stamp.write_text(context, encoding="utf-8")
+        used = machine.python.packages | dict(each[:2] for each in distributions(tools or plain))
+        pack(next(plain.glob("*.whl")), record_of(plan, machine, packages, used), output)
 
     with locked(work / "lock", "the same build folder", job.runner):
         folder = made_once(locations.cache("backends") / name, job.scratch, compile_into)

@@ -11,6 +11,8 @@ COMMANDS = {
     "build": "compile and install the delegate for the packages already installed",
     "verify": "export a model, run it on the delegate and compare it with eager PyTorch",
     "env": "print the toolkit and compiler that the install chose, as shell variables",
+    "uninstall": "remove the delegate from an environment",
+    "wheel": "build and audit the delegate's wheel, for this machine or another",
     "wheelhouse": "collect all that an offline install needs",
     "export": "export a model, by its name or its file, into a folder",
     "run": "time an exported program, or stream its text",

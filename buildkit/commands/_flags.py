@@ -63,6 +63,8 @@ def add_env(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the environment; by default the active virtual or conda one, or else .venv",
     )
+    text = "ignore [tool.buildkit] in pyproject.toml"
+    parser.add_argument("--no-project", action="store_true", help=text)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -79,14 +81,17 @@ def add_machine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--machine", type=path, metavar="FILE", help=text)
 
 
-def add_program(parser: argparse.ArgumentParser) -> None:
-    text = "verify with a program exported elsewhere, against its recorded outputs"
+def add_program(
+    parser: argparse.ArgumentParser,
+    text: str = "verify with a program exported elsewhere, against its recorded outputs",
+) -> None:
     parser.add_argument("--program", type=program_folder, metavar="DIR", help=text)
 
 
-def add_build(parser: argparse.ArgumentParser) -> None:
+def add_build(parser: argparse.ArgumentParser, *, editable: bool = True) -> None:
     """What any command that plans a build takes."""
     add_env(parser)
+    parser.set_defaults(plans=True)
     device = parser.add_mutually_exclusive_group()
     device.add_argument("--cpu", action="store_true", help="no CUDA: the host delegate alone")
     device.add_argument(
@@ -96,6 +101,14 @@ def add_build(parser: argparse.ArgumentParser) -> None:
         help="this toolkit; a CUDA 13 one that is not installed comes from NVIDIA's wheels",
     )
     add = parser.add_argument
+    add(
+        "--architectures",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="SM",
+        help="the GPUs to build for, as in 80 90+PTX, 8.9, sm_120 or H100",
+    )
     add("--wheelhouse", type=folder, metavar="DIR", help="take wheels from this folder first")
     add("--offline", action="store_true", help="ask no index")
     add(
@@ -103,18 +116,15 @@ def add_build(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="install the named packages without their requirements",
     )
-    add(
-        "-e",
-        "--editable",
-        action="store_true",
-        help="import the delegate's Python code from the checkout",
-    )
+    if editable:
+        text = "import the delegate's Python code from the checkout"
+        add("-e", "--editable", action="store_true", help=text)
     add_json(parser)
     add_verbose(parser)
 
 
-def add_packages(parser: argparse.ArgumentParser) -> None:
-    """What chooses the Python packages."""
+def add_pair(parser: argparse.ArgumentParser) -> None:
+    """What chooses torch and executorch."""
     add = parser.add_argument
     add(
         "--channel", choices=CHANNELS, default="stable", help="where torch and executorch come from"
@@ -141,13 +151,24 @@ def add_packages(parser: argparse.ArgumentParser) -> None:
     add(
         "--upgrade",
         action="store_true",
-        help="look for a newer pair, although the installed one fits",
+        help="look for a newer pair, although the installed one fits; with --lock, renew that file",
     )
     add(
         "--use-pt-pinned-commit",
         action="store_true",
         dest="keep_torch",
         help="keep the torch that is installed",
+    )
+
+
+def add_packages(parser: argparse.ArgumentParser) -> None:
+    """What chooses the Python packages."""
+    add_pair(parser)
+    add = parser.add_argument
+    add(
+        "--runtime",
+        action="store_true",
+        help="only what runs programs: a prebuilt delegate, with no compiler and no torch",
     )
     add("-m", "--minimal", action="store_true", help="leave out the examples' packages")
     add(
@@ -164,7 +185,8 @@ def add_packages(parser: argparse.ArgumentParser) -> None:
 def options_from(arguments: argparse.Namespace) -> Options:
     names = {field.name for field in dataclasses.fields(Options)}
     given = {name: value for name, value in vars(arguments).items() if name in names}
-    given["extras"] = tuple(given.get("extras", ()))
+    for name in ("architectures", "extras"):
+        given[name] = tuple(given.get(name, ()))
     return Options(**given)
 
 

@@ -9,7 +9,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     plan.add_arguments(parser)
     flags.add_program(parser)
     add = parser.add_argument
-    add("--dry-run", action="store_true", help="print the plan and change nothing")
+    add("--dry-run", action="store_true", help="print the plan, or what --clean would remove")
+    add(
+        "--compile-bytecode",
+        action="store_true",
+        help="compile the packages' Python code now, as for an image that is read-only later",
+    )
     add(
         "--clean",
         action="store_true",
@@ -24,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.clean and arguments.dry_run:
-        raise UsageError("--clean has no dry run.", "Drop one of the two.")
-    if arguments.dry_run:
+    if arguments.dry_run and not arguments.clean:
         return plan.run(arguments)
     if arguments.machine:
         message = "--machine describes another machine, so nothing can be installed."

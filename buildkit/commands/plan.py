@@ -23,9 +23,13 @@ def _show(plan: Plan) -> None:
         "environment": f"{plan.environment}, with {plan.installer}",
         "versions": summaries.describe_plan(plan),
         "packages": " ".join(plan.requirements),
-        "torch from": plan.torch.index_url or plan.torch.source,
     }
-    if plan.compiler:
+    if plan.torch:
+        rows["torch from"] = plan.torch.index_url or plan.torch.source
+    if plan.delegate:
+        rows["delegate"] = plan.delegate.title
+        rows["verify on"] = plan.verify_on
+    elif plan.compiler:
         rows["build"] = f"{summaries.describe_targets(plan)}; {plan.cmake.jobs} jobs"
         rows["cmake"] = " ".join(f"-D{name}={value}" for name, value in plan.cmake.defines.items())
         rows["verify on"] = plan.verify_on

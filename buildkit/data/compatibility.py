@@ -33,10 +33,19 @@ DEFAULT_ARCHITECTURES = (80, 90, 100, 120)
 DRIVER_FLOOR = {12: 525, 13: 580}
 # Triton compiles for no older GPU, so no model can be exported on one.
 OLDEST_EXPORT_ARCHITECTURE = 70
+# A model is exported for one of these only on that GPU itself.
+EXPORT_ONLY_WHERE_PRESENT = (88, 101, 107)
 # For a newer Python there is no install until an index lists a pytorch-tokenizers wheel for it.
 NEWEST_PYTHON_OF_TOKENIZERS = (3, 14)
 # From this release on, sccache misreads nvcc's steps: most of them before 0.18, and some since.
 NVCC_THAT_BREAKS_SCCACHE = (13, 3)
+# By CUDA's major version: the wheels of the libraries that models call, and of cuDNN's compiler.
+VENDOR_WHEELS = {
+    12: ("nvidia-cublas-cu12==12.*", "nvidia-cudnn-cu12==9.*", "nvidia-cuda-nvrtc-cu12==12.*"),
+    13: ("nvidia-cublas==13.*", "nvidia-cudnn-cu13==9.*", "nvidia-cuda-nvrtc==13.*"),
+}
+# On Linux, the delegate carries the CUDA runtime itself.
+CUDART_WHEELS = {12: "nvidia-cuda-runtime-cu12==12.*", 13: "nvidia-cuda-runtime==13.*"}
 
 
 @dataclass(frozen=True)

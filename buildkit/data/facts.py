@@ -3,13 +3,18 @@
 `None` means unknown, which is not the same as absent.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from buildkit.base.urls import filename_of
 from buildkit.data import compatibility
 from buildkit.data.compatibility import Release, release
+from buildkit.data.contract import DISTRIBUTION
+from buildkit.data.wheel_record import Record
 
 FORMAT = 1
+
+PrebuiltSource = Literal["installed", "lock", "wheelhouse", "index"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class System:
     wsl: bool = False
     jetson: bool = False
     long_paths: bool = True
+    openmp: bool | None = None  # whether the loader finds libgomp
 
     @property
     def platform(self) -> str:
@@ -82,6 +88,10 @@ class Compiler:
         major, minor = release(self.version)
         return major * 100 + minor if self.family == "msvc" else major
 
+    @property
+    def title(self) -> str:
+        return " ".join((str(self.family), self.version, *self.flags))
+
 
 @dataclass(frozen=True)
 class InstalledTorch:
@@ -108,10 +118,20 @@ class Python:
     site_packages: str = ""
     packages: dict[str, str] = field(default_factory=dict)
     torch: InstalledTorch | None = None
+    delegate: Record | None = None  # of the installed one, if all its files are there
 
     @property
     def release(self) -> Release:
         return release(self.version)
+
+    @property
+    def only_runs(self) -> bool:
+        """A runtime install: it runs programs, and exports none."""
+        return DISTRIBUTION in self.packages and "torch" not in self.packages
+
+    @property
+    def emptied(self) -> "Python":
+        return replace(self, packages={}, torch=None, delegate=None)
 
 
 @dataclass(frozen=True)
@@ -149,6 +169,34 @@ class Listing:
     @property
     def of_pytorch(self) -> bool:
         return self.source not in ("default", "wheelhouse", "lock")
+
+
+@dataclass(frozen=True)
+class Prebuilt:
+    """A wheel of the delegate that is on offer."""
+
+    source: PrebuiltSource
+    url: str = ""
+    sha256: str | None = None
+    record: Record | None = None
+    fault: str = ""  # why it has none
+
+    @property
+    def filename(self) -> str:
+        return filename_of(self.url)
+
+    @property
+    def title(self) -> str:
+        return self.filename or "the installed delegate"
+
+
+@dataclass(frozen=True)
+class LockedBuild:
+    """What a lock file says of the build, beside the packages of its tools and toolkit."""
+
+    compiler: str
+    cuda: str | None = None
+    architectures: tuple[str, ...] = ()  # as CMake spells them
 
 
 @dataclass(frozen=True)
@@ -198,6 +246,9 @@ class Machine:
     failed_probes: dict[str, str] = field(default_factory=dict)
     rejections: tuple[Rejection, ...] = ()
     conda_defaults: tuple[str, ...] = ()  # variables that conda's activation set, and not the user
+    prebuilt: tuple[Prebuilt, ...] = ()
+    sources: str = ""  # the digest of the delegate's sources here, to judge those by
+    locked: LockedBuild | None = None
 
     def listing(self, source: str) -> Listing | None:
         return next((each for each in self.listings if each.source == source), None)

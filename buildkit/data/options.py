@@ -13,6 +13,7 @@ class Options:
     channel: str = "stable"
     cpu: bool = False
     cuda: Release | None = None
+    architectures: tuple[str, ...] = ()
     executorch: str | None = None
     index_base: str = PYTORCH_INDEX
     wheelhouse: Path | None = None
@@ -24,6 +25,9 @@ class Options:
     minimal: bool = False
     extras: tuple[str, ...] = ()
     editable: bool = False
+    runtime: bool = False
+    compile_bytecode: bool = False
     program: Path | None = None
     compiles: bool = True  # False where only the Python packages are wanted
     keep_packages: bool = False  # True where only the delegate is wanted
+    portable: bool = False  # True where the wheel is wanted, and nothing is installed

@@ -1,14 +1,11 @@
 """Distributions, and the names of their files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
 
-
-def filename_of(url: str) -> str:
-    return unquote(url.partition("#")[0].rpartition("/")[2])
+from buildkit.base.urls import filename_of
 
 
 def project_of(wheel: Path) -> str:
@@ -32,6 +29,21 @@ class Package:
     def filename(self) -> str:
         return filename_of(self.url or "")
 
+    def preferring(self, wheelhouse: Path | None) -> "Package":
+        """The wheelhouse's copy, if it has one."""
+        if wheelhouse and (file := wheelhouse / self.filename).is_file():
+            return replace(self, url=file.as_uri())
+        if wheelhouse and not self.filename.endswith(".whl"):  # it holds what was built from that
+            for file in wheelhouse.glob(f"*-{self.version}-*.whl"):
+                if project_of(file) == self.name:
+                    return replace(self, url=file.as_uri(), sha256=None)
+        return self
+
     @classmethod
     def of_wheel(cls, wheel: Path) -> "Package":
-        return cls(project_of(wheel), wheel.name.split("-")[1], wheel.as_uri())
+        return cls.at(wheel.as_uri())
+
+    @classmethod
+    def at(cls, url: str, sha256: str | None = None) -> "Package":
+        name, version, *_ = filename_of(url).split("-")
+        return cls(canonicalize_name(name), version, url, sha256)

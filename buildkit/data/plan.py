@@ -4,7 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from buildkit.data.facts import Compiler
+from buildkit.data.facts import Compiler, LockedBuild, Prebuilt
+from buildkit.data.package import Package
 
 FORMAT = 1
 
@@ -50,7 +51,7 @@ class Plan:
     environment: str
     channel: str
     installer: Literal["uv", "pip"]
-    torch: Offer
+    torch: Offer | None  # None in a runtime install
     executorch: Offer
     requirements: tuple[str, ...]
     pages: tuple[str, ...]  # the project pages of PyTorch's index that may be read
@@ -60,6 +61,27 @@ class Plan:
     verify_on: Literal["cuda", "cpu"]
     reasons: tuple[str, ...]
     warnings: tuple[str, ...]
+    delegate: Prebuilt | None = None  # None: it is compiled
+
+    @property
+    def prebuilt(self) -> list[Package]:
+        """The delegate's wheel, if it is one to fetch."""
+        wheel = self.delegate
+        return [Package.at(wheel.url, wheel.sha256)] if wheel and wheel.url else []
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        """What stays as it is installed, whatever a lock or an index has."""
+        return ("torch",) if self.torch and self.torch.source == "installed" else ()
+
+    @property
+    def build(self) -> LockedBuild:
+        named = self.cmake.defines.get("CMAKE_CUDA_ARCHITECTURES", "") if self.cuda else ""
+        return LockedBuild(
+            self.compiler.title if self.compiler else "",
+            self.cuda.version if self.cuda else None,
+            tuple(filter(None, named.split(";"))),
+        )
 
     def to_document(self) -> dict[str, Any]:
         return {"format": FORMAT, **dataclasses.asdict(self)}

@@ -14,8 +14,8 @@ def describe_machine(machine: Machine) -> str:
 
 
 def describe_pair(plan: Plan) -> str:
-    torch, executorch = (each.version or "nightly" for each in (plan.torch, plan.executorch))
-    return f"torch {torch} ({plan.torch.variant}), executorch {executorch}"
+    torch = plan.torch and f"torch {plan.torch.version or 'nightly'} ({plan.torch.variant})"
+    return f"{torch or 'no torch'}, executorch {plan.executorch.version or 'nightly'}"
 
 
 def describe_plan(plan: Plan) -> str:
@@ -24,7 +24,7 @@ def describe_plan(plan: Plan) -> str:
         f"CUDA {plan.cuda.version}" if plan.cuda else "host only",
     ]
     parts += [f"{plan.compiler.family} {plan.compiler.version}"] if plan.compiler else []
-    return ", ".join(parts)
+    return ", ".join([*parts, *["a prebuilt delegate"] * bool(plan.delegate)])
 
 
 def describe_targets(plan: Plan) -> str:

@@ -1,6 +1,7 @@
 """Brings resolved packages to this disk. A wheel is downloaded once, and kept in the cache."""
 
 import hashlib
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +33,10 @@ def _kept_in(package: Package) -> Path:
     return locations.cache("downloads") / locations.digest(package.sha256 or package.url)
 
 
+def forget(package: Package) -> None:
+    shutil.rmtree(_kept_in(package), ignore_errors=True)
+
+
 def _on_disk(package: Package) -> Path | None:
     path = local_path(str(package.url))
     return path if path and path.suffix == ".whl" else next(_kept_in(package).glob("*.whl"), None)
@@ -48,6 +53,22 @@ def _wheels(job: Job, packages: Sequence[Package]) -> dict[Package, Path]:
     if lost := next((path for path in files.values() if not path.is_file()), None):
         raise StepError(f"{lost} does not exist.", "Pass --wheelhouse with a folder that has it.")
     return files
+
+
+def _check_local_file(package: Package) -> None:
+    """pip checks what it downloads; a file that is already here is checked by nobody else."""
+    path = local_path(str(package.url))
+    if path and path.is_file() and package.sha256 not in (None, sha256_of(path)):
+        message = f"{path} does not have the hash that the lock file or its index records for it."
+        raise StepError(message, "Copy that wheel afresh, or pass --upgrade to renew the lock.")
+
+
+def checked(job: Job, packages: Sequence[Package]) -> list[Package]:
+    """Pinned packages, from the wheelhouse where it has them."""
+    found = [each.preferring(job.options.wheelhouse) for each in packages]
+    for package in found:
+        _check_local_file(package)
+    return found
 
 
 def download(job: Job, packages: Sequence[Package]) -> tuple[list[Package], list[Path]]:

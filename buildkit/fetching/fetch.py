@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from buildkit.base.errors import StepError
+from packaging.requirements import Requirement
+
+from buildkit.base.errors import Refusal
 from buildkit.base.locations import local_path
 from buildkit.data.contract import DISTRIBUTION
 from buildkit.data.lock_file import read_lock, write_lock
-from buildkit.data.package import Package, project_of
+from buildkit.data.package import Package
 from buildkit.data.plan import Plan
-from buildkit.fetching.downloads import download, installer_for, sha256_of
+from buildkit.fetching import tools
+from buildkit.fetching.downloads import checked, download, forget, installer_for, sha256_of
 from buildkit.jobs.job import Job
 
 
@@ -21,53 +24,51 @@ class Fetched:
     places: Sequence[Path]  # the wheels and folders that hold their files
 
 
-def _from_wheelhouse(package: Package, wheelhouse: Path) -> Package:
-    if (file := wheelhouse / package.filename).is_file():
-        return replace(package, url=file.as_uri())
-    if not package.filename.endswith(".whl"):  # a wheelhouse holds what was built from it
-        for file in wheelhouse.glob(f"*-{package.version}-*.whl"):
-            if project_of(file) == package.name:
-                return replace(package, url=file.as_uri(), sha256=None)
-    return package
-
-
-def _check_local_file(package: Package, lock: Path) -> None:
-    """pip checks what it downloads; a file that is already here is checked by nobody else."""
-    path = local_path(str(package.url))
-    if path and path.is_file() and package.sha256 not in (None, sha256_of(path)):
-        message = f"{path} does not have the hash that {lock} records for it."
-        raise StepError(message, "Copy that wheel afresh, or delete the lock file to lock again.")
-
-
-def _lock(job: Job, plan: Plan, lock: Path) -> None:
-    packages = installer_for(job).closure(plan.requirements)
+def _hashed(job: Job, packages: Sequence[Package]) -> list[Package]:
     unhashed = [each for each in packages if not each.sha256]
     hashes = {}
     for package, file in zip(unhashed, download(job, unhashed)[1], strict=True):
         hashes[package] = sha256_of(local_path(str(package.url)) or file)
-    hashed = [replace(each, sha256=hashes.get(each, each.sha256)) for each in packages]
-    write_lock(lock, hashed, job.machine)
+    return [replace(each, sha256=hashes.get(each, each.sha256)) for each in packages]
+
+
+def _lock(job: Job, plan: Plan, lock: Path) -> None:
+    packages = installer_for(job).closure(plan.requirements)
+    if plan.delegate and not plan.delegate.url:
+        message = "The installed delegate cannot be locked, as its wheel is nowhere on offer."
+        raise Refusal(message, "Pass --wheelhouse with a folder that has it.")
+    packages += prebuilt_packages(job, plan)
+    groups = {
+        name: _hashed(private, installer_for(private).closure(requirements))
+        for name, (private, requirements) in tools.groups(job, plan).items()
+    }
+    build = plan.build if plan.compiler else None
+    write_lock(lock, _hashed(job, packages), job.machine, build, groups)
 
 
 def locked_packages(job: Job, plan: Plan, lock: Path) -> list[Package]:
-    """What the lock lists. It is written first, if it is absent."""
-    if not lock.exists():
+    """What the lock lists for the environment. It is written first, if absent or to be renewed."""
+    if job.options.upgrade or not lock.exists():
         _lock(job, plan, lock)
-    return read_lock(lock, job.machine)
+    packages = {each.name: each for each in read_lock(lock, job.machine)}
+    packages.pop(DISTRIBUTION, None)  # the plan has it
+    if not job.options.runtime:
+        return list(packages.values())
+    names = [Requirement(each).name for each in plan.requirements]
+    if missing := [name for name in names if name not in packages]:
+        message = f"{lock} does not list {', '.join(missing)}, which the delegate needs."
+        raise Refusal(message, "Pass --upgrade to renew it.")
+    return [packages[name] for name in names]
 
 
 def _locked_changes(job: Job, plan: Plan, lock: Path) -> list[Package]:
-    installed, wheelhouse = job.machine.python.packages, job.options.wheelhouse
-    kept = ("torch",) if plan.torch.source == "installed" else ()
+    installed = job.machine.python.packages
     packages = [
         each
         for each in locked_packages(job, plan, lock)
-        if installed.get(each.name) != each.version and each.name not in kept
+        if installed.get(each.name) != each.version and each.name not in plan.kept
     ]
-    packages = [_from_wheelhouse(each, wheelhouse) if wheelhouse else each for each in packages]
-    for package in packages:
-        _check_local_file(package, lock)
-    return packages
+    return checked(job, packages)
 
 
 def changes(job: Job, plan: Plan) -> list[Package]:
@@ -77,8 +78,19 @@ def changes(job: Job, plan: Plan) -> list[Package]:
 
 
 def fetch(job: Job, wanted: Sequence[Package]) -> Fetched:
-    """Of two with one name, the later is taken. The delegate is built, not fetched."""
+    """Of two with one name, the later is taken. The delegate has a step of its own."""
     by_name = {each.name: each for each in wanted}
     by_name.pop(DISTRIBUTION, None)
     packages = list(by_name.values())
     return Fetched(packages, *download(job, packages))
+
+
+def prebuilt_packages(job: Job, plan: Plan) -> list[Package]:
+    """The delegate's wheel, if the plan has one. A rebuilt one has the same name as the old."""
+    for package in (each for each in plan.prebuilt if not each.sha256):
+        forget(package)
+    return checked(job, plan.prebuilt)
+
+
+def fetch_prebuilt(job: Job, plan: Plan) -> Path:
+    return download(job, prebuilt_packages(job, plan))[1][0]

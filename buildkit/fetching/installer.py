@@ -41,8 +41,8 @@ class Installer(ABC):
     def install_into(self, folder: Path, requirements: Sequence[str]) -> None: ...
 
     @abstractmethod
-    def install(self, packages: Sequence[Package]) -> None:
-        """Installs fetched packages, over whatever is there."""
+    def install(self, packages: Sequence[Package], target: Path | None = None) -> None:
+        """Installs fetched packages, over whatever is there: in the environment, or in `target`."""
 
     def unpack(self, packages: Sequence[Package]) -> list[Path]:
         """Folders with the files of those packages that have no URL."""
@@ -78,4 +78,6 @@ class Installer(ABC):
 
     def _resolving(self) -> list[str]:
         constraints = repeated("--constraint", self._constraints() if self.job.pinned else ())
-        return [*self._where(), *constraints, *["--no-deps"] * self.job.options.no_deps]
+        # A runtime install names all that it takes: executorch's requirements are for export.
+        alone = self.job.options.no_deps or (self.job.options.runtime and self.job.pinned)
+        return [*self._where(), *constraints, *["--no-deps"] * alone]

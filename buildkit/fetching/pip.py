@@ -68,9 +68,14 @@ class Pip(Installer):
         words += [*self._resolving(), *requirements]
         self._pip(f"fetch {', '.join(requirements)}", "install", *words)
 
-    def install(self, packages: Sequence[Package]) -> None:
+    def install(self, packages: Sequence[Package], target: Path | None = None) -> None:
         # By name and not by path, or `pip freeze` would name files in our cache.
         lines = [line for each in packages for line in (f"--find-links {each.url}", each.pin)]
         words = ["--no-index", "--no-deps", "--force-reinstall", "--no-warn-script-location"]
         words.append("--no-compile")  # as uv: most of these modules are never imported
+        words += ["--target", str(target), "--no-warn-conflicts"] if target else []
         self._pip("install the packages", "install", *words, *self._listed(lines))
+
+    def uninstall(self, name: str) -> None:
+        words = [*pip_command(self.job.python), "uninstall", "--no-input", "--yes", name]
+        self._run(f"remove {name}", words, {})

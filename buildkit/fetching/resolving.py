@@ -22,6 +22,8 @@ MAX_PLANS = 16
 
 def _having_learnt(machine: Machine, plan: Plan, failure: Unresolvable) -> Machine | None:
     """None where the failure is about other packages, or about ones that must stay."""
+    if plan.torch is None:
+        return None
     if isinstance(failure, UndatedIndex) and plan.pages:
         detail = "pip's cooldown needs upload times, and it gives none"
         listings = (

@@ -70,12 +70,13 @@ class Uv(Installer):
         words = ["--target", str(folder), "--only-binary", ":all:", *self._resolving()]
         self._uv(f"fetch {', '.join(requirements)}", "install", *words, *requirements)
 
-    def install(self, packages: Sequence[Package]) -> None:
+    def install(self, packages: Sequence[Package], target: Path | None = None) -> None:
+        alone = ["--no-deps", *(["--target", str(target)] if target else [])]
         if pins := [each.pin for each in packages if not each.url]:
-            words = ["--no-deps", *self._where(), *self._listed(pins)]
+            words = [*alone, *self._where(), *self._listed(pins)]
             self._uv("install the packages", "install", *words)
         if files := [each for each in packages if each.url]:
             links = [f"--find-links {str(each.url).rpartition('/')[0]}" for each in files]
             lines = [*dict.fromkeys(links), *(each.pin for each in files)]
-            words = ["--no-index", "--no-deps", "--reinstall", *self._listed(lines)]
+            words = ["--no-index", *alone, "--reinstall", *self._listed(lines)]
             self._uv("install the packages", "install", *words)

@@ -1,5 +1,6 @@
 """Collects every wheel that an install needs into one folder."""
 
+import filecmp
 import os
 import shutil
 import sys
@@ -18,8 +19,8 @@ from buildkit.data.package import Package
 from buildkit.data.plan import Plan
 from buildkit.data.wheel_tags import supported_tags
 from buildkit.fetching import tools
-from buildkit.fetching.downloads import download, installer_for
-from buildkit.fetching.fetch import locked_packages
+from buildkit.fetching.downloads import checked, download, installer_for
+from buildkit.fetching.fetch import locked_packages, prebuilt_packages
 from buildkit.fetching.resolving import resolve
 from buildkit.jobs import workspace
 from buildkit.jobs.job import Job
@@ -49,26 +50,29 @@ def _closure(job: Job, requirements: Sequence[str]) -> list[Package]:
 
 def _for_environment(job: Job, plan: Plan) -> list[Package]:
     if job.options.lock:
-        return locked_packages(job, plan, job.options.lock)
-    kept = ("torch",) if plan.torch.source == "installed" else ()
-    return _closure(job, [each for each in plan.requirements if Requirement(each).name not in kept])
+        return checked(job, locked_packages(job, plan, job.options.lock))
+    wanted = [each for each in plan.requirements if Requirement(each).name not in plan.kept]
+    return _closure(job, wanted)
 
 
 def _for_tools(job: Job, plan: Plan) -> list[Package]:
     """Each group goes into a folder of its own there, so their versions need not agree."""
-    groups = (bootstrap.requirements_for(job.machine.python.release), tools.build_requirements())
-    packages = [each for group in groups for each in _closure(tools.privately(job), group)]
-    if plan.cuda and plan.cuda.wheels:
-        packages += _closure(tools.privately(job, no_deps=False), [plan.cuda.wheels])
+    own = bootstrap.requirements_for(job.machine.python.release)
+    packages = _closure(tools.privately(job), own)
+    for name, (private, requirements) in tools.groups(job, plan).items():
+        pinned = checked(job, tools.locked(name, job.machine, job.options))
+        packages += pinned or _closure(private, requirements)
     return packages
 
 
-def _place(wheel: Path, folder: Path) -> None:
+def place(wheel: Path, folder: Path) -> Path:
+    """The copy appears whole, or not at all."""
     target = folder / wheel.name
-    if not target.exists() or target.stat().st_size != wheel.stat().st_size:
+    if not (target.exists() and filecmp.cmp(wheel, target)):
         draft = target.with_suffix(".part")
         shutil.copyfile(wheel, draft)
         draft.replace(target)
+    return target
 
 
 def collect(
@@ -87,6 +91,7 @@ def collect(
             job = _with_uv(job, here or machine)
         with job.progress.step("resolve", "resolving") as step:
             job, plan, packages = resolve(job, plan, _for_environment)
+            packages += prebuilt_packages(job, plan)
             private = [
                 each for each in dict.fromkeys(_for_tools(job, plan)) if each not in packages
             ]
@@ -103,7 +108,7 @@ def collect(
                         message,
                         "Build its wheel on a machine of that kind, and pass it with --wheelhouse.",
                     )
-                _place(wheel, folder)
+                place(wheel, folder)
             step.outcome = (
                 f"{sum(wheel.stat().st_size for wheel in wheels) / 1e6:.0f} MB in {folder}"
             )

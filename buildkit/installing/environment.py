@@ -1,6 +1,5 @@
 """Makes the target environment, and keeps our records in it."""
 
-import csv
 import json
 import shlex
 import shutil
@@ -14,7 +13,7 @@ from typing import Any
 from buildkit.base import locations
 from buildkit.base.text_files import write_json
 from buildkit.bootstrap import bundled_pip
-from buildkit.data.facts import Compiler, Python
+from buildkit.data.facts import Compiler
 from buildkit.data.package import Package
 from buildkit.data.plan import Plan
 from buildkit.fetching.downloads import installer_for
@@ -59,7 +58,7 @@ def _command(compiler: Compiler) -> str:
 def toolchain_variables(plan: Plan) -> dict[str, str]:
     """What an exporter needs in order to use the install's toolkit and compiler."""
     variables = {"CXX": _command(plan.compiler)} if plan.compiler else {}
-    if plan.cuda:
+    if plan.cuda and plan.compiler:
         variables |= {
             "CUDA_HOME": plan.cuda.root,
             "CUDACXX": plan.cuda.nvcc,
@@ -69,18 +68,3 @@ def toolchain_variables(plan: Plan) -> dict[str, str]:
         if plan.cuda.root != "/usr":  # in front, /usr/bin would hide the environment's Python
             variables["PATH"] = str(Path(plan.cuda.root, "bin"))
     return variables
-
-
-def backend_is_whole(python: Python) -> bool:
-    """Whether every file of the installed delegate is there, at its recorded size."""
-    site = Path(python.site_packages)
-    records = list(site.glob("executorch_aoti-*.dist-info/RECORD")) if python.site_packages else []
-    try:
-        rows = [
-            row for record in records for row in csv.reader(record.read_text("utf-8").splitlines())
-        ]
-        return bool(rows) and all(
-            (site / name).stat().st_size == int(size) for name, _, size in rows if size
-        )
-    except (OSError, ValueError):
-        return False

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,18 @@ from buildkit.data.options import Options
 from buildkit.data.package import Package
 from buildkit.data.plan import Plan
 from buildkit.fetching import tools
-from buildkit.fetching.fetch import Fetched, changes, fetch
+from buildkit.fetching.fetch import Fetched, changes, fetch, fetch_prebuilt
 from buildkit.fetching.resolving import resolve
-from buildkit.installing import environment, transaction
-from buildkit.installing.verify import describe, verify
+from buildkit.installing import environment, transaction, verify
 from buildkit.jobs import workspace
+from buildkit.jobs.failures import explain, known_cause
 from buildkit.jobs.job import Job
 from buildkit.jobs.locking import locked
 from buildkit.jobs.progress import Progress
 from buildkit.jobs.runner import Runner
 from buildkit.planning.prerequisites import check_disks
 from buildkit.probing.python import probe_python
+from buildkit.probing.trials import try_import
 from buildkit.surveying import survey
 
 _DAMAGED_JOURNAL = (
@@ -39,6 +40,7 @@ _DAMAGED_JOURNAL = (
 class Outcome:
     plan: Plan
     verified: Mapping[str, Any] | None  # None: no model was run
+    machine: Machine
     changed: bool = True
 
 
@@ -47,10 +49,11 @@ def _state(plan: Plan, machine: Machine, options: Options) -> dict[str, Any]:
     packages = machine.python.packages
     lock = options.lock.read_bytes() if options.lock and options.lock.exists() else options.lock
     asked = (options.minimal, options.no_deps, options.extras, options.program, lock)
+    how = (options.runtime, options.compile_bytecode, plan.verify_on)
     return {
-        "fingerprint": backend.fingerprint(plan, machine, options, packages),
+        "fingerprint": backend.fingerprint(plan, machine, options, packages) if plan.torch else "",
         "packages": packages,
-        "setting": locations.digest(asked, plan.verify_on, machine.driver),
+        "setting": locations.digest(asked, how, machine.driver, machine.python.delegate),
     }
 
 
@@ -60,15 +63,17 @@ def _already_done(plan: Plan, machine: Machine, options: Options) -> Outcome | N
     done = (
         receipt
         and options.compiles
-        and packages.get("torch") == plan.torch.full_version
+        and not (options.upgrade and (options.lock or options.runtime))
+        and (plan.torch is None or packages.get("torch") == plan.torch.full_version)
         and packages.get("executorch") == plan.executorch.full_version
         and not machine.python.interrupted
         and _state(plan, machine, options).items() <= receipt.items()
-        and environment.backend_is_whole(machine.python)
-        and environment.read_record(prefix, "toolchain")
-        and (plan.cuda is None or Path(plan.cuda.nvcc).exists())
+        and machine.python.delegate
+        and (plan.delegate is None or plan.delegate.record == machine.python.delegate)
+        and (options.runtime or environment.read_record(prefix, "toolchain"))
+        and (options.runtime or plan.cuda is None or Path(plan.cuda.nvcc).exists())
     )
-    return Outcome(plan, receipt.get("verified"), changed=False) if done else None
+    return Outcome(plan, receipt.get("verified"), machine, changed=False) if done else None
 
 
 def _survey(
@@ -91,49 +96,60 @@ def _survey(
     return machine, plan, done
 
 
-def _check(machine: Machine, plan: Plan, progress: Progress) -> None:
+def check(machine: Machine, plan: Plan, progress: Progress) -> None:
     with progress.step("check") as step:
         survey.require_trials(machine, plan)
         step.outcome = "a test compile passes"
 
 
-def _backend_wheel(
-    job: Job, plan: Plan, fetched: Fetched, torn: bool
-) -> tuple[Package | None, str]:
-    """The delegate to install, unless the very same is installed; and its fingerprint."""
+def compile_delegate(
+    job: Job, plan: Plan, packages: Mapping[str, str], places: Sequence[Path]
+) -> Path:
+    wheel = backend.built_wheel(backend.fingerprint(plan, job.machine, job.options, packages))
+    doing = "" if wheel else f"compiling with {plan.cmake.jobs} jobs"
+    with job.progress.step("build", doing) as step:
+        step.outcome = "reused from an earlier build" if wheel else summaries.describe_targets(plan)
+        return wheel or backend.build(plan, job, packages, places)
+
+
+def _built_wheel(job: Job, plan: Plan, fetched: Fetched, torn: bool) -> tuple[Path | None, str]:
+    """The delegate to install, unless the very same is installed; and what identifies it."""
     from buildkit.building.audit import audit_wheel  # slow to import, and a repeat run needs none
 
-    machine, options, progress = job.machine, job.options, job.progress
-    packages = machine.python.packages | {each.name: each.version for each in fetched.packages}
-    fingerprint = backend.fingerprint(plan, machine, options, packages)
-    installed = environment.read_record(Path(plan.environment), "backend").get("fingerprint")
-    if installed == fingerprint and not torn and environment.backend_is_whole(machine.python):
-        return None, fingerprint
+    python, prefix = job.machine.python, Path(plan.environment)
+    packages = python.packages | {each.name: each.version for each in fetched.packages}
+    fingerprint = backend.fingerprint(plan, job.machine, job.options, packages)
+    installed = environment.read_record(prefix, "backend").get("fingerprint")
+    if installed == locations.digest(fingerprint, python.delegate) and not torn:
+        return None, installed
 
-    wheel = backend.built_wheel(fingerprint)
-    with progress.step("build", "" if wheel else f"compiling with {plan.cmake.jobs} jobs") as step:
-        step.outcome = "reused from an earlier build" if wheel else summaries.describe_targets(plan)
-        places = [*fetched.places, Path(machine.python.site_packages)]
-        wheel = wheel or backend.build(plan, job, packages, places)
-    with progress.step("package") as step:
-        architectures = plan.cuda.architectures if plan.cuda else ()
-        step.outcome = audit_wheel(wheel, architectures, Path(plan.environment))
-    return Package.of_wheel(wheel), fingerprint
+    wheel = compile_delegate(job, plan, packages, [*fetched.places, Path(python.site_packages)])
+    with job.progress.step("package") as step:
+        step.outcome = audit_wheel(wheel, plan.cuda.architectures if plan.cuda else (), prefix)
+    return wheel, locations.digest(fingerprint, backend.record_in(wheel))
 
 
-def _fetch(job: Job, plan: Plan, unfinished: transaction.Journal) -> tuple[Job, Plan, Fetched]:
+def prepare(
+    job: Job, plan: Plan, packages_of: Callable[[Job, Plan], list[Package]]
+) -> tuple[Job, Plan, list[Package]]:
+    """Resolves, which may revise the plan; then gets its toolkit ready."""
     progress, tried = job.progress, plan.cuda
     with progress.step("resolve", f"resolving with {plan.installer}") as step:
-        job, plan, changed = resolve(job, plan, changes)
+        job, plan, packages = resolve(job, plan, packages_of)
         step.outcome = summaries.describe_pair(plan)
-    if plan.cuda and plan.cuda.wheels and job.options.compiles:
+    if plan.cuda and plan.cuda.wheels and plan.compiler:
         with progress.step("toolkit", f"fetching {plan.cuda.wheels}") as step:
             tools.fetch_toolkit(job, plan.cuda)
             survey.require_trials(job.machine, plan)
             step.outcome = f"CUDA {plan.cuda.version} in {plan.cuda.root}"
-    elif plan.cuda != tried and job.options.compiles:
-        _check(job.machine, plan, progress)
-    with progress.step("fetch", f"downloading with {plan.installer}") as step:
+    elif plan.cuda != tried and plan.compiler:
+        check(job.machine, plan, progress)
+    return job, plan, packages
+
+
+def _fetch(job: Job, plan: Plan, unfinished: transaction.Journal) -> tuple[Job, Plan, Fetched]:
+    job, plan, changed = prepare(job, plan, changes)
+    with job.progress.step("fetch", f"downloading with {plan.installer}") as step:
         fetched = fetch(job, [*unfinished.packages, *changed])
         step.outcome = f"{len(fetched.packages)} packages, with {plan.installer}"
     return job, plan, fetched
@@ -143,37 +159,70 @@ def _change_environment(
     job: Job, plan: Plan, fetched: Fetched, unfinished: transaction.Journal
 ) -> None:
     progress, prefix = job.progress, Path(plan.environment)
-    wheel, fingerprint = None, None
-    if job.options.compiles:
-        wheel, fingerprint = _backend_wheel(
+    wheel, fingerprint = None, ""
+    if plan.delegate and plan.delegate.record != job.machine.python.delegate:
+        with progress.step("prebuilt") as step:
+            wheel = fetch_prebuilt(job, plan)
+            step.outcome = f"{wheel.name}, from the {plan.delegate.source}"
+    elif job.options.compiles and not plan.delegate:
+        wheel, fingerprint = _built_wheel(
             job, plan, fetched, torn=bool(unfinished.packages) or unfinished.damaged
         )
-    ours = [wheel] if wheel else []
+    ours = [Package.of_wheel(wheel)] if wheel else []
     if fetched.packages or ours:
         with progress.step("install", f"installing into {prefix}") as step:
             environment.write_record(prefix, "receipt", {})
             transaction.commit(job, [*fetched.packages, *ours], [*fetched.local, *ours], unfinished)
             step.outcome = f"{len(fetched.packages) + len(ours)} packages into {prefix}"
     locations.journal(prefix).unlink(missing_ok=True)
-    if fingerprint:
+    if plan.compiler:
         environment.write_record(prefix, "backend", {"fingerprint": fingerprint})
         environment.write_record(
             prefix, "toolchain", {"env": environment.toolchain_variables(plan)}
         )
 
 
+def _compile_bytecode(job: Job) -> None:
+    site = job.machine.python.site_packages
+    with job.progress.step("bytecode", "compiling the packages' Python code") as step:
+        status, output = job.runner.attempt([job.python, "-I", "-m", "compileall", "-qj0", site])
+        # As for pip and uv, a file in another Python's syntax is no fault: nothing imports it.
+        if status and (status != 1 or known_cause(output)):
+            raise explain("compile the bytecode", status, output)
+        step.outcome = site
+
+
+def _run_a_model(job: Job, plan: Plan, machine: Machine) -> verify.Result | None:
+    """None where there is no program, and none can be exported."""
+    python, program = machine.python, job.options.program
+    exports = machine.system.os == "linux" and plan.torch is not None and not program
+    program = None if exports else program or verify.sample(python, plan.verify_on)
+    if not (exports or program):
+        trial = try_import(python)
+        if trial.passed is False:
+            raise explain("import the delegate", 1, trial.output)
+        return None
+    absent = exports and not machine.driver.visible_gpus
+    gpus = verify.gpus_to_export_for(plan, machine) if absent else []
+    doing = "exporting a small model and running it" if exports else "running a model"
+    with job.progress.step("verify", doing) as step:
+        if gpus:
+            command = [python.executable, "-I"]
+            result = verify.make_samples(command, job.new_folder(), gpus, job.runner)
+        else:
+            result = verify.verify(python.executable, plan.verify_on, program, job.runner)
+        step.outcome = f"on {result['device']}, error {result['error']:.1e}"
+        job.progress.log.record(verify.describe(result))
+    return result
+
+
 def _verify(job: Job, plan: Plan) -> Outcome:
-    options, progress = job.options, job.progress
-    prefix, result = Path(plan.environment), None
+    prefix = Path(plan.environment)
     machine = replace(job.machine, python=probe_python(prefix))
-    state = _state(plan, machine, options)
-    if machine.system.os != "windows" or options.program:
-        with progress.step("verify", "exporting a small model and running it") as step:
-            result = verify(machine.python.executable, plan.verify_on, options.program, job.runner)
-            step.outcome = f"on {result['device']}, error {result['error']:.1e}"
-            progress.log.record(describe(result))
+    state = _state(plan, machine, job.options)
+    result = _run_a_model(job, plan, machine)
     environment.write_record(prefix, "receipt", state | {"verified": result})
-    return Outcome(plan, result)
+    return Outcome(plan, result, machine)
 
 
 def install(prefix: Path, options: Options, progress: Progress) -> Outcome:
@@ -181,8 +230,8 @@ def install(prefix: Path, options: Options, progress: Progress) -> Outcome:
     if done:
         return done
     check_disks(machine, plan)
-    if options.compiles:
-        _check(machine, plan, progress)
+    if plan.compiler:
+        check(machine, plan, progress)
 
     runner = Runner(progress)
     with (
@@ -209,6 +258,8 @@ def install(prefix: Path, options: Options, progress: Progress) -> Outcome:
         job = replace(job, machine=machine, python=machine.python.executable)
         job, plan, fetched = _fetch(job, plan, unfinished)
         _change_environment(job, plan, fetched, unfinished)
+        if options.compile_bytecode:
+            _compile_bytecode(job)
         if not options.compiles or options.keep_packages:
-            return Outcome(plan, None)
+            return Outcome(plan, None, machine)
         return _verify(job, plan)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from buildkit.base.errors import RENEW_LOGIN, StepError
+from buildkit.base.errors import NO_OPENMP, OPENMP_FIX, RENEW_LOGIN, StepError
 
 _AGAIN = "run the same command again."
 # A pattern, the cause that it shows, and the fix. The first that matches wins.
@@ -32,6 +32,7 @@ _KNOWN = (
         "the libstdc++ that Python loads is older than the compiler's",
         "conda install -c conda-forge libstdcxx   (or set CXX to an older compiler)",
     ),
+    (r"libgomp\.so\.1: cannot open", NO_OPENMP, OPENMP_FIX),
     (
         r"libnvJitLink|__nvJitLink",
         "an old libnvJitLink is loaded in place of the wheel's",
@@ -47,7 +48,7 @@ _OF_INSTALLERS = (
     (
         r"\b40[34]\b.{0,300}\.dev20\d{6}|\.dev20\d{6}.{0,300}\b40[34]\b",
         "a pinned nightly has left the index, as they do after about 60 days",
-        "Delete the lock file to pin a newer one, or use --channel stable.",
+        "Pass --upgrade to pin a newer one, or use --channel stable.",
     ),
     (
         r"CERTIFICATE_VERIFY_FAILED|invalid peer certificate",

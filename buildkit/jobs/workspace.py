@@ -53,10 +53,14 @@ def made_once(folder: Path, scratch: Path, fill: Callable[[Path], object]) -> Pa
     return folder
 
 
+def disposable() -> list[Path]:
+    return [folder for kind in _DISPOSABLE if (folder := locations.cache(kind)).exists()]
+
+
 def clean(runner: Runner) -> list[Path]:
     """Removes what we made in the cache. The cache's root may be a folder of the user's."""
     with locked(_cache_lock(), "the cache", runner):
-        folders = [folder for kind in _DISPOSABLE if (folder := locations.cache(kind)).exists()]
+        folders = disposable()
         for folder in folders:
             shutil.rmtree(folder)
     return folders

@@ -1,7 +1,7 @@
 """Which GPU architectures to compile for, with one toolkit."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from buildkit.base.errors import Refusal, UsageError
@@ -28,6 +28,22 @@ _NAMES = {
     "Blackwell+Tegra": "11.0",
     "Rubin": "10.7+PTX",
 }
+_PRODUCTS = {
+    "7.0": "V100",
+    "7.5": r"T4|RTX20\d0",
+    "8.0": "A100|A30",
+    "8.6": r"A10G?|A40|RTX30\d0",
+    "8.7": "ORIN",
+    "8.9": r"L4|L40S?|RTX40\d0",
+    "9.0": "H100|G?H200",
+    "10.0": "G?B200",
+    "10.3": "G?B300",
+    "11.0": "THOR",
+    "12.0": r"RTX50\d0",
+    "12.1": "GB10",
+}
+FLAG, LOCK = "--architectures", "the lock file"
+NAMING = (FLAG, *ARCHITECTURE_SETTINGS, LOCK)  # the first that is set wins
 
 
 class WrongToolkit(Refusal):
@@ -69,8 +85,27 @@ def _read_entry(word: str, setting: str) -> Architecture:
     raise UsageError(message, f"Write it like {setting}={example}, or unset it.")
 
 
+def from_cmake(words: Iterable[str]) -> list[Architecture]:
+    return [_read_entry(word, "CMAKE_CUDA_ARCHITECTURES") for word in words]
+
+
+def _as_torch_spells(word: str) -> str:
+    """The flag takes 90, 9.0, sm_90, H100 and Hopper alike."""
+    if found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d[af]?)(\+ptx)?", word.lower()):
+        return f"{found[1]}.{found[2]}{(found[3] or '').upper()}"
+    product = re.sub(r"[-_]", "", word.upper())
+    names = [sm for sm, pattern in _PRODUCTS.items() if re.fullmatch(pattern, product)]
+    names += [name for name in _NAMES if name.lower() == word.lower()]
+    if not names:
+        fix = f"Write it like {FLAG} 80,90+PTX, or name a GPU, as in H100 or RTX4090."
+        raise UsageError(f"{FLAG} has {word!r}, which is not a GPU architecture.", fix)
+    return names[0]
+
+
 def _read_word(word: str, setting: str, row: compatibility.Cuda) -> list[Architecture]:
     """A generation's name stands for those of its chips that the toolkit has."""
+    if setting == FLAG:
+        word, setting = _as_torch_spells(word), "TORCH_CUDA_ARCH_LIST"
     if setting != "TORCH_CUDA_ARCH_LIST" or word not in _NAMES:
         return [_read_entry(word, setting)]
     chips = [_read_entry(each, setting) for each in _NAMES[word].split(";")]
@@ -83,8 +118,15 @@ def _read(setting: str, value: str, row: compatibility.Cuda) -> list[Architectur
         majors = [sm for sm in row.architectures if sm % 10 == 0 or sm == row.architectures[0]]
         every = row.architectures if value == "all" else majors
         return [Architecture(sm, ptx=sm == majors[-1]) for sm in every]
-    words = re.findall(r"[^;,\s]+", value) or [value]
+    words = re.findall(r"[^;,\s]+", re.sub(r"(?i)(?<=RTX)[;\s]", "", value)) or [value]
     return list(dict.fromkeys(each for word in words for each in _read_word(word, setting, row)))
+
+
+def named(settings: Mapping[str, str], cuda: Release) -> list[Architecture]:
+    """Those that a setting asks for by name."""
+    setting, row = first_set(NAMING, settings), compatibility.cuda_row(cuda)
+    value = settings[setting].strip() if setting else "native"
+    return _read(str(setting), value, row) if row and value != "native" else []
 
 
 def _lacking(toolkit: Toolkit, row: compatibility.Cuda, sm: int, who: str) -> Refusal:
@@ -99,7 +141,7 @@ def _lacking(toolkit: Toolkit, row: compatibility.Cuda, sm: int, who: str) -> Re
     return WrongToolkit(f"{cause}, so {toolkit.nvcc} cannot compile for {who}.", fix)
 
 
-def _runs(gpu: int, built: list[Architecture], cuda: Release, can_jit: bool) -> bool:
+def serve(built: list[Architecture], gpu: int, cuda: Release, can_jit: bool) -> bool:
     real = [each for each in built if each.real]
     return runs(
         gpu,
@@ -122,10 +164,9 @@ def choose(
         if code_for(gpu.architecture or 0, row.architectures) is None:
             raise _lacking(toolkit, row, gpu.architecture or 0, describe(gpu))
 
-    setting = first_set(ARCHITECTURE_SETTINGS, settings)
-    if setting and settings[setting].strip() != "native":
-        named = _read(setting, settings[setting].strip(), row)
-        for each in named:
+    setting = first_set(NAMING, settings)
+    if setting and (asked := named(settings, row.version)):
+        for each in asked:
             if each.sm not in row.architectures:
                 lack = _lacking(toolkit, row, each.sm, f"what {setting} names")
                 fix = f"Take sm_{each.sm} out of {setting}, or unset it.\n{lack.fix}"
@@ -133,11 +174,11 @@ def choose(
         # A driver cannot compile the PTX of a toolkit newer than itself.
         can_jit = release(machine.driver.cuda or "") >= toolkit.release
         for gpu in gpus:
-            if not _runs(gpu.architecture or 0, named, toolkit.release, can_jit):
+            if not serve(asked, gpu.architecture or 0, toolkit.release, can_jit):
                 message = f"{setting}={settings[setting]} gives no code for {describe(gpu)}."
                 raise Refusal(message, f"Add that architecture to {setting}, or unset it.")
         notes.reasons.append(f"Architectures as {setting} names them: {settings[setting]}.")
-        return named
+        return asked
 
     if gpus:
         served = sorted({code_for(gpu.architecture or 0, row.architectures) or 0 for gpu in gpus})

@@ -7,7 +7,8 @@ from buildkit.base.errors import Refusal, UsageError
 from buildkit.data import cmake_args, compatibility
 from buildkit.data.facts import Driver, Gpu, Machine
 from buildkit.data.options import Options
-from buildkit.data.settings import ARCHITECTURE_SETTINGS, first_set
+from buildkit.data.settings import first_set
+from buildkit.planning.architectures import NAMING
 from buildkit.planning.notes import Notes
 
 OR_CPU = "\nOr pass --cpu to install without CUDA."
@@ -43,7 +44,7 @@ class Intent:
     runs_cuda: bool = False  # whether verify can
 
 
-def _asked_for_cuda(options: Options, defines: Mapping[str, str]) -> bool | None:
+def asked_for_cuda(options: Options, defines: Mapping[str, str]) -> bool | None:
     for name, value in defines.items():
         other = name.startswith("EXECUTORCH_BUILD_") and name[17:] not in ("CUDA", "PYBIND")
         if other and cmake_args.is_true(value):
@@ -52,13 +53,16 @@ def _asked_for_cuda(options: Options, defines: Mapping[str, str]) -> bool | None
                 "the rest of ExecuTorch from the official wheel.",
                 f"Take {name} out of CMAKE_ARGS, or build ExecuTorch from its own sources.",
             )
-    flag = False if options.cpu else True if options.cuda else None
+    for_cuda = "--cuda" if options.cuda else "--architectures" if options.architectures else None
+    if options.cpu and for_cuda:
+        raise UsageError(f"--cpu contradicts {for_cuda}.", "Drop one of the two.")
+    flag = False if options.cpu else True if for_cuda else None
     if "EXECUTORCH_BUILD_CUDA" not in defines:
         return flag
     defined = cmake_args.is_true(defines["EXECUTORCH_BUILD_CUDA"])
     if flag not in (None, defined):
         raise UsageError(
-            f"{'--cpu' if options.cpu else '--cuda'} contradicts "
+            f"{for_cuda or '--cpu'} contradicts "
             f"EXECUTORCH_BUILD_CUDA={defines['EXECUTORCH_BUILD_CUDA']} in CMAKE_ARGS.",
             "Drop one of the two.",
         )
@@ -112,14 +116,14 @@ def _why_no_gpu(machine: Machine) -> str:
 
 
 def decide(machine: Machine, options: Options, settings: Mapping[str, str], notes: Notes) -> Intent:
-    asked = _asked_for_cuda(options, settings)
+    asked = asked_for_cuda(options, settings)
     if asked is False:
         by = "--cpu" if options.cpu else "EXECUTORCH_BUILD_CUDA in CMAKE_ARGS"
         notes.reasons.append(f"Host only, without CUDA: {by} asks for it.")
         return Intent(cuda=False)
 
     if fault := driver_fault(machine):
-        named = first_set(ARCHITECTURE_SETTINGS, settings)
+        named = first_set(NAMING, settings)
         if machine.driver.state == "broken" or not named:
             raise fault
         notes.warnings.append(f"{fault.message} CUDA is built for {named}, and will not be run.")

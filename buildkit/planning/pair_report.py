@@ -149,7 +149,7 @@ class PairReport:
             )
         if offers.listing("lock") or offers.only_local:
             what, again = (
-                ("lock file", "Delete it to lock afresh.")
+                ("lock file", "Pass --upgrade to renew it.")
                 if offers.listing("lock")
                 else (
                     "wheelhouse",

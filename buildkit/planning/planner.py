@@ -3,15 +3,24 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
 from buildkit.base.errors import Refusal, UsageError
 from buildkit.data import cmake_args, compatibility, settings
 from buildkit.data.compatibility import Release, dotted, release
-from buildkit.data.facts import Compiler, Machine
+from buildkit.data.facts import Compiler, Machine, Prebuilt
 from buildkit.data.options import Options
 from buildkit.data.plan import CMake, Cuda, Plan
-from buildkit.planning import intent, packages, prerequisites
+from buildkit.planning import (
+    architectures,
+    intent,
+    locks,
+    packages,
+    prebuilt,
+    prerequisites,
+    runtime,
+)
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers, variants_to_ask
 from buildkit.planning.toolchain import SUPPORTED, Toolchain, ToolchainSearch
@@ -22,6 +31,8 @@ _ESSENTIAL_PROBES = ("system", "python", "toolkits", "compilers", "installers")
 
 def variants_worth_asking(machine: Machine, options: Options) -> list[str]:
     """The indexes of PyTorch that a plan for this machine could use."""
+    if options.runtime:
+        return [] if options.channel == "stable" else ["cpu"]
     chosen = settings.merged(machine.variables, windows=machine.system.os == "windows")
     with suppress(Refusal):  # the plan will say so
         if not intent.decide(machine, options, chosen, Notes()).cuda:
@@ -139,24 +150,47 @@ def _check_prerequisites(machine: Machine, options: Options) -> None:
     prerequisites.check_python(machine)
     prerequisites.check_environment(machine)
     prerequisites.check_paths(machine)
-    if options.compiles:
+    if options.compiles and not options.runtime:
         prerequisites.check_headers(machine)
 
 
-def _settings(machine: Machine, notes: Notes) -> dict[str, str]:
+def _settings(machine: Machine, options: Options, notes: Notes) -> dict[str, str]:
     own = {
         name: text for name, text in machine.variables.items() if name not in machine.conda_defaults
     }
     if names := " and ".join(machine.conda_defaults):
         notes.reasons.append(f"Passed over {names}: conda's activation names every GPU there.")
-    return settings.merged(own, windows=machine.system.os == "windows")
+    locked = machine.locked.architectures if machine.locked else ()
+    return settings.merged(own, windows=machine.system.os == "windows") | {
+        architectures.FLAG: ";".join(options.architectures),
+        architectures.LOCK: ";".join(locked),
+    }
+
+
+def _taking(plan: Plan, wheel: Prebuilt | None) -> Plan:
+    """With a prebuilt delegate, the architectures are that wheel's."""
+    if not (wheel and wheel.record and plan.cuda):
+        return replace(plan, delegate=wheel)
+    built = wheel.record.architectures
+    real = tuple(each.name for each in architectures.from_cmake(built) if each.real)
+    defines = plan.cmake.defines | {"CMAKE_CUDA_ARCHITECTURES": ";".join(built)}
+    cuda, cmake = replace(plan.cuda, architectures=real), replace(plan.cmake, defines=defines)
+    return replace(plan, delegate=wheel, cuda=cuda, cmake=cmake)
 
 
 def make_plan(machine: Machine, options: Options) -> Plan:
     """Raises `Refusal` where this machine cannot be served, and `UsageError` for a bad setting."""
     _check_prerequisites(machine, options)
+    if not options.runtime:
+        return locks.following(machine, options, _full_plan)
+    notes = Notes()
+    chosen, installer = _settings(machine, options, notes), _installer(machine, notes)
+    return runtime.make_plan(Offers(machine, options), chosen, installer, notes)
+
+
+def _full_plan(machine: Machine, options: Options) -> Plan:
     notes, offers = Notes(), Offers(machine, options)
-    chosen = _settings(machine, notes)
+    chosen = _settings(machine, options, notes)
 
     wanted = intent.decide(machine, options, chosen, notes)
     search = ToolchainSearch(offers, chosen, wanted.gpus)
@@ -171,7 +205,12 @@ def make_plan(machine: Machine, options: Options) -> Plan:
     requirements = packages.requirements(offers, torch, executorch, notes)
     cmake = _cmake(machine, toolchain, chosen, notes)
     installer = _installer(machine, notes)
-    return Plan(
+    wheel = None
+    if options.compiles and not (options.keep_packages or options.portable):
+        wheel = prebuilt.for_full_install(
+            machine, options, toolchain, wanted.gpus, cmake, chosen, notes
+        )
+    plan = Plan(
         environment=machine.python.prefix,
         channel=options.channel,
         installer=installer,
@@ -186,3 +225,4 @@ def make_plan(machine: Machine, options: Options) -> Plan:
         reasons=(*notes.reasons, *notes.warnings),
         warnings=tuple(notes.warnings),
     )
+    return _taking(plan, wheel)

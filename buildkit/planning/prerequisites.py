@@ -100,6 +100,9 @@ def check_paths(machine: Machine) -> None:
 
 def _mib_needed(machine: Machine, plan: Plan) -> dict[str, int]:
     installed = machine.python.packages
+    if plan.torch is None:
+        vendors = bool(plan.cuda) and not any(name.startswith("nvidia-cudnn") for name in installed)
+        return {"environment": 200 + 1800 * vendors, "cache": 100 + 1000 * vendors}
     environment, cache = 100, 500  # the delegate; its build and the build's tools
     if installed.get("executorch") != plan.executorch.full_version:
         environment, cache = environment + 600, cache + 200

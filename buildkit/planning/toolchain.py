@@ -10,7 +10,7 @@ from buildkit.base import locations
 from buildkit.base.errors import Refusal
 from buildkit.data import compatibility
 from buildkit.data.compatibility import DRIVER_FLOOR, Release, dotted, release
-from buildkit.data.facts import Compiler, Gpu, Toolkit
+from buildkit.data.facts import Compiler, Driver, Gpu, Toolkit
 from buildkit.data.plan import Cuda, Offer
 from buildkit.data.settings import CUDA_HOST_SETTINGS, TOOLKIT_SETTINGS
 from buildkit.planning import architectures, compilers
@@ -38,6 +38,14 @@ def conda_command(version: Release) -> str:
     return f"conda install -c conda-forge cuda-version={dotted(version)} cuda-nvcc cuda-cudart-dev"
 
 
+def driver_runs(driver: Driver, major: int) -> bool:
+    if not (driver.version or driver.cuda):
+        return True
+    # A forward-compatibility package lets an old kernel driver run a newer CUDA.
+    by_library = release(driver.cuda or "")[0] >= major
+    return by_library or release(driver.version or "")[0] >= DRIVER_FLOOR[major]
+
+
 def _for_nvcc(host: Compiler | None) -> list[str]:
     """nvcc takes one program as its compiler, and that program's flags one by one."""
     flags = host.flags if host and host.origin in CUDA_HOST_SETTINGS else ()
@@ -62,14 +70,6 @@ class ToolchainSearch:
         compiler, _ = self._compilers(None, notes)
         return Toolchain(*PairSearch(self.offers, None, ()).choose(notes), compiler, notes)
 
-    def _driver_runs(self, major: int) -> bool:
-        driver = self.offers.machine.driver
-        if not self.gpus or not (driver.version or driver.cuda):
-            return True
-        # A forward-compatibility package lets an old kernel driver run a newer CUDA.
-        by_library = release(driver.cuda or "")[0] >= major
-        return by_library or release(driver.version or "")[0] >= DRIVER_FLOOR[major]
-
     def _row(self, toolkit: Toolkit, notes: Notes) -> compatibility.Cuda:
         driver, major = self.offers.machine.driver, toolkit.release[0]
         row = compatibility.cuda_row(toolkit.release)
@@ -78,7 +78,7 @@ class ToolchainSearch:
                 f"CUDA {toolkit.version} ({toolkit.nvcc}) is not supported; these are: {SUPPORTED}."
             )
             raise WrongToolkit(message, "Install one of those.")
-        if not self._driver_runs(major):
+        if self.gpus and not driver_runs(driver, major):
             raise WrongToolkit(
                 f"CUDA {toolkit.version} ({toolkit.nvcc}) needs driver {DRIVER_FLOOR[major]} or "
                 f"later, and this machine has {driver.version or f'one for CUDA {driver.cuda}'}.",
@@ -101,6 +101,15 @@ class ToolchainSearch:
             )
         return row
 
+    def _pair(self, cuda: Release, notes: Notes) -> tuple[Offer, Offer]:
+        try:
+            return PairSearch(self.offers, cuda, self.gpus).choose(notes)
+        except NoWheels:
+            if not self.offers.options.portable:
+                raise
+        # A wheel that is not installed needs only torch's headers, which every build has.
+        return PairSearch(self.offers, None, ()).choose(notes)
+
     def _with(self, toolkit: Toolkit, why: str, wheels: str | None = None) -> Toolchain:
         notes = Notes([f"CUDA {toolkit.version} ({toolkit.nvcc}), {why}."])
         row = self._row(toolkit, notes)
@@ -108,7 +117,7 @@ class ToolchainSearch:
             self.offers.machine, self.gpus, toolkit, row, self.settings, notes
         )
         compiler, host = self._compilers(row, notes)
-        pair = PairSearch(self.offers, toolkit.release, self.gpus).choose(notes)
+        pair = self._pair(toolkit.release, notes)
         real = tuple(each.name for each in built if each.real)
         cuda = Cuda(
             str(toolkit.version),

@@ -3,19 +3,21 @@
 import base64
 import http.client
 import netrc
+import os
 import re
 import ssl
 import stat
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from html.parser import HTMLParser
 from pathlib import Path
+from typing import cast
 from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.requirements import Requirement
@@ -23,18 +25,19 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from buildkit.base.locations import local_path
+from buildkit.base.urls import filename_of
 from buildkit.data import compatibility
 from buildkit.data.facts import Listing, Machine
 from buildkit.data.options import Options
-from buildkit.data.package import filename_of
 from buildkit.data.wheel_tags import supported_tags
 from buildkit.probing.running import side_by_side, start
 from buildkit.probing.second_opinion import who_gets_through
 
 TIME_LIMIT = 12.0
 MAX_PAGE_BYTES = 32 << 20
+MAX_WHEEL_BYTES = 256 << 20
 _PLANNED = ("torch", "executorch", "torchvision", "pytorch-tokenizers")
-_FAILURES = (OSError, http.client.HTTPException, ValueError)
+FAILURES = (OSError, http.client.HTTPException, ValueError)
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class IndexReader:
 
     def __init__(self, machine: Machine, limit: float = TIME_LIMIT) -> None:
         self._installers = machine.installers
-        self._tags = frozenset(supported_tags(machine))
+        self.tags = frozenset(supported_tags(machine))
         self._deadline = time.monotonic() + limit
         self._limit = limit
 
@@ -81,7 +84,7 @@ class IndexReader:
             urllib.request.ProxyHandler({"http": proxy, "https": proxy} if proxy else None),
         )
 
-    def _get(self, url: str) -> str:
+    def _open(self, url: str, start: int = 0) -> http.client.HTTPResponse:
         parts = urlsplit(url)
         login, _, host = parts.netloc.rpartition("@")
         with suppress(OSError, netrc.NetrcParseError):
@@ -93,8 +96,33 @@ class IndexReader:
         if login:
             secret = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode())
             request.add_unredirected_header("Authorization", f"Basic {secret.decode()}")
-        with self._opener.open(request, timeout=self._limit) as response:
-            return str(response.read(MAX_PAGE_BYTES).decode(errors="replace"))
+        if start:
+            request.add_header("Range", f"bytes={start}-")
+        return cast(http.client.HTTPResponse, self._opener.open(request, timeout=self._limit))
+
+    def _get(self, url: str) -> str:
+        with self._open(url) as response:
+            return response.read(MAX_PAGE_BYTES).decode(errors="replace")
+
+    def tail(self, url: str, size: int) -> bytes:
+        """The end of a file, and all of it from a server that sends no ranges."""
+        if path := local_path(url):
+            with path.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+                return file.read()
+        with self._open(url) as response:  # not every server takes a range counted from the end
+            length = response.length or 0
+            if length <= size:
+                return response.read(MAX_WHEEL_BYTES)
+        with self._open(url, length - size) as response:
+            return response.read(MAX_WHEEL_BYTES)
+
+    def default_pages(self, projects: Sequence[str]) -> list[str]:
+        """Where pip would look for these."""
+        given = self._installers
+        indexes = () if given.no_index else (given.index_url, *given.extra_index_urls)
+        pages = [f"{index.rstrip('/')}/{project}/" for index in indexes for project in projects]
+        return [*pages, *given.find_links]
 
     def links(self, location: str, absent: Container[int] = (403, 404)) -> list[str]:
         """The files that a page links to or a folder holds; none where there is no such page.
@@ -119,7 +147,7 @@ class IndexReader:
         for url in urls:
             with suppress(ValueError):
                 project, version, _, tags = parse_wheel_filename(filename_of(url))
-                if tags & self._tags:
+                if tags & self.tags:
                     yield _Link(project, version, url)
 
     def _torch_needed(self, wheels: list[_Link]) -> dict[str, str]:
@@ -128,7 +156,7 @@ class IndexReader:
         newest = max(ours, key=lambda each: each.version, default=None)
         if newest is None or compatibility.executorch_row(str(newest.version)):
             return {}
-        with suppress(*_FAILURES):
+        with suppress(*FAILURES):
             metadata = self._get(newest.url.partition("#")[0] + ".metadata")
             if line := re.search(r"^Requires-Dist: (torch(?![\w.-]).*)", metadata, re.MULTILINE):
                 return {str(newest.version): str(Requirement(line[1].strip()).specifier)}
@@ -213,9 +241,7 @@ def ask_indexes(
 ) -> list[Listing]:
     """The default index and PyTorch's `variants`, all at once."""
     reader, installers = IndexReader(machine, limit), machine.installers
-    indexes = () if installers.no_index else (installers.index_url, *installers.extra_index_urls)
-    pages = [f"{index.rstrip('/')}/{project}/" for index in indexes for project in _PLANNED]
-    default = reader.ask("default", installers.index_url, [*pages, *installers.find_links])
+    default = reader.ask("default", installers.index_url, reader.default_pages(_PLANNED))
     asked = []
     for variant in () if installers.no_index else variants:
         url = compatibility.channel_url(options.index_base, options.channel, variant)

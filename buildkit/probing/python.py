@@ -1,16 +1,19 @@
 """The target environment: which it is, its interpreter, and what is installed in it."""
 
+import csv
 import json
 import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from buildkit.base import locations
 from buildkit.base.errors import Refusal, UsageError
+from buildkit.data import wheel_record
 from buildkit.data.facts import InstalledTorch, Python
 from buildkit.probing.running import ask
 from buildkit.probing.system import nearest_existing
@@ -59,6 +62,18 @@ def _torch(path: Iterable[Path], version: str, own: Path) -> InstalledTorch:
     return InstalledTorch(version)
 
 
+def _delegate(site: Path) -> wheel_record.Record | None:
+    """The installed delegate's record, if every file of it is there, at its recorded size."""
+    with suppress(OSError, ValueError, csv.Error):
+        (folder,) = site.glob("executorch_aoti-*.dist-info")
+        rows = [*csv.reader((folder / "RECORD").read_text("utf-8").splitlines())]
+        if rows and all(
+            (site / name).stat().st_size == int(size) for name, _, size in rows if size
+        ):
+            return wheel_record.Record.from_json((folder / wheel_record.FILE).read_bytes())
+    return None
+
+
 def _existing_interpreter(prefix: Path) -> Path | None:
     if prefix == Path(sys.prefix):
         return Path(sys.executable)
@@ -75,9 +90,10 @@ def _existing_interpreter(prefix: Path) -> Path | None:
     return None
 
 
-def probe_python(prefix: Path) -> Python:
+def probe_python(prefix: Path, base: str = sys.executable) -> Python:
+    """`base` is the Python that the environment would be made from."""
     existing = _existing_interpreter(prefix)
-    executable = existing or Path(sys.executable)
+    executable = existing or Path(base)
     answer = ask([executable, "-I", Path(__file__).with_name("_describe_python.py")])
     said = re.search(r"^buildkit:(.*)$", answer.text, re.MULTILINE)
     if said is None:
@@ -90,6 +106,8 @@ def probe_python(prefix: Path) -> Python:
     else:
         facts["interrupted"] = locations.journal(prefix).exists()
         facts["packages"] = packages = _packages(path)
+        if not facts["interrupted"]:
+            facts["delegate"] = _delegate(Path(facts["site_packages"]))
         if "torch" in packages:
             facts["torch"] = _torch(path, packages["torch"], Path(facts["site_packages"]))
     writable = os.access(nearest_existing(Path(facts["site_packages"] or prefix)), os.W_OK)

@@ -73,6 +73,14 @@ def _windows_system() -> System:
     )
 
 
+def _has_openmp() -> bool:
+    import ctypes
+
+    with suppress(OSError):
+        return bool(ctypes.CDLL("libgomp.so.1"))
+    return False
+
+
 def probe_system(root: Path = Path("/")) -> System:
     if os.name == "nt":
         return _windows_system()
@@ -88,6 +96,7 @@ def probe_system(root: Path = Path("/")) -> System:
         memory_mib=memory_mib(root),
         wsl="microsoft" in platform.release().lower(),
         jetson=(root / "etc/nv_tegra_release").exists(),
+        openmp=_has_openmp(),
     )
 
 

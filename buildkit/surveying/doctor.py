@@ -4,13 +4,14 @@ A check returns what it found, or raises `Refusal` with the fault and its fix. T
 a function and mark it with `@check`.
 """
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
 
-from buildkit.base.errors import RENEW_LOGIN, BuildkitError, Refusal
+from buildkit.base.errors import NO_OPENMP, OPENMP_FIX, RENEW_LOGIN, BuildkitError, Refusal
 from buildkit.base.invocation import INSTALL
 from buildkit.data import compatibility, summaries
 from buildkit.data.contract import DISTRIBUTION
@@ -48,6 +49,22 @@ class Case:
     def plan(self) -> Plan | None:
         return self.outcome if isinstance(self.outcome, Plan) else None
 
+    @property
+    def install(self) -> str:
+        return f"{INSTALL} --runtime" if self.options.runtime else INSTALL
+
+
+def as_installed(machine: Machine, options: Options) -> Options:
+    """An environment is judged by what it is for."""
+    record = machine.python.delegate
+    if not machine.python.only_runs or options.keep_torch or options.editable or options.extras:
+        return options
+    # That a host-only install leaves a GPU unused is the delegate check's to say.
+    on_host = record and not (record.cuda or options.cuda or options.architectures)
+    return replace(options, runtime=True, cpu=options.cpu or bool(on_host))
+
+
+_NOT_NEEDED = Finding("ok", "not needed by a runtime install")
 
 Check = Callable[[Case], Finding]
 CHECKS: dict[str, Check] = {}
@@ -73,7 +90,8 @@ def system(case: Case) -> Finding:
 def python(case: Case) -> Finding:
     prerequisites.check_python(case.machine)
     prerequisites.check_environment(case.machine)
-    prerequisites.check_headers(case.machine)
+    if not case.options.runtime:
+        prerequisites.check_headers(case.machine)
     facts = case.machine.python
     return Finding("ok", f"{facts.version}, for the {facts.state} environment {facts.prefix}")
 
@@ -104,6 +122,8 @@ def driver(case: Case) -> Finding:
 
 @check
 def toolkit(case: Case) -> Finding:
+    if case.options.runtime:
+        return _NOT_NEEDED
     found = case.machine.toolkits
     for each in found:
         if each.version is None and each.origin not in ("PATH", "search"):
@@ -118,6 +138,8 @@ def toolkit(case: Case) -> Finding:
 
 @check
 def compiler(case: Case) -> Finding:
+    if case.options.runtime:
+        return _NOT_NEEDED
     chosen = case.plan and case.plan.compiler
     chosen = chosen or compilers.choose(case.machine, None, case.machine.variables, Notes())[0]
     prerequisites.check_export_tools(case.machine)
@@ -170,6 +192,8 @@ def plan(case: Case) -> Finding:
 
 @check
 def test_compile(case: Case) -> Finding:
+    if case.options.runtime:
+        return _NOT_NEEDED
     trials = [each for each in case.machine.trials if each.name != "import"]
     if not trials or case.plan is None:
         return Finding("unknown", "not tried")
@@ -184,7 +208,7 @@ def test_compile(case: Case) -> Finding:
 def torch(case: Case) -> Finding:
     installed = case.machine.python.torch
     if installed is None:
-        return Finding("ok", "not installed yet")
+        return _NOT_NEEDED if case.options.runtime else Finding("ok", "not installed yet")
     if (
         installed.cuda is None
         and case.machine.driver.visible_gpus
@@ -203,18 +227,37 @@ def torch(case: Case) -> Finding:
 def delegate(case: Case) -> Finding:
     python, trial = case.machine.python, case.machine.trial("import")
     if python.interrupted:
-        raise Refusal("an install was interrupted while it changed this environment", INSTALL)
+        raise Refusal("an install was interrupted while it changed this environment", case.install)
     if DISTRIBUTION not in python.packages:
         return Finding("ok", "not installed yet")
     if trial is None or trial.passed is None:
         return Finding("unknown", "installed; its import was not tried, or did not finish")
+    unused = python.delegate and not python.delegate.cuda and case.machine.driver.visible_gpus
+    if trial.passed and unused and python.only_runs:
+        return Finding("warn", "it is host only, and this machine has a GPU", case.install)
     if trial.passed:
         return Finding(
             "ok", f"executorch_aoti imports, with executorch {python.packages.get('executorch')}"
         )
     last = trial.output.strip().rpartition("\n")[2]
-    fix = "conda install -c conda-forge libstdcxx" if "GLIBCXX" in last else INSTALL
+    fix = "conda install -c conda-forge libstdcxx" if "GLIBCXX" in last else case.install
     raise Refusal("executorch_aoti is broken, or stale", fix, details=last)
+
+
+@check
+def libraries(case: Case) -> Finding:
+    """What programs load, where no torch and no compiler bring it."""
+    python = case.machine.python
+    if not case.options.runtime:
+        return Finding("ok", "torch and the compiler bring those that programs load")
+    record, has_gpu = python.delegate, case.machine.driver.visible_gpus and not case.options.cpu
+    required = (record.requires if has_gpu else record.host_requires) if record else ()
+    names = (re.split("[<>=]", each)[0] for each in required)
+    if missing := [name for name in names if name not in python.packages]:
+        raise Refusal(f"the delegate needs {', '.join(missing)}", case.install)
+    if case.machine.system.openmp is False:
+        return Finding("warn", NO_OPENMP, OPENMP_FIX)
+    return Finding("ok", "those that programs load are there")
 
 
 @check
@@ -246,7 +289,7 @@ def _run(function: Check, case: Case) -> Finding:
 
 
 def examine(machine: Machine, options: Options) -> dict[str, Finding]:
-    case = Case(machine, options)
+    case = Case(machine, as_installed(machine, options))
     findings = {name: _run(function, case) for name, function in CHECKS.items()}
     for name, failure in machine.failed_probes.items():  # its facts are placeholders
         findings[name.removesuffix("s") if name.removesuffix("s") in CHECKS else name] = Finding(

@@ -1,5 +1,6 @@
 """Probing and planning, joined: the plan says which indexes to ask and which compiles to try."""
 
+from collections.abc import Container, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.base.errors import BuildkitError
+from buildkit.base.sources import sources_digest
 from buildkit.data.contract import DISTRIBUTION
-from buildkit.data.facts import Listing, Machine, Trial
+from buildkit.data.facts import Machine, Prebuilt, Trial
 from buildkit.data.options import Options
 from buildkit.data.plan import Plan
 from buildkit.planning.pair_report import NoWheels
@@ -18,26 +20,43 @@ from buildkit.planning.trials import check_trial
 from buildkit.probing.additions import Additions
 from buildkit.probing.machine import probe_machine
 from buildkit.probing.running import start
+from buildkit.surveying.doctor import as_installed
 
 DOCTOR_INDEX_LIMIT = 3.5
 DOCTOR_TRIAL_LIMIT = 20.0
 
 
-def with_local_sources(machine: Machine, options: Options) -> Machine:
-    """Adds what a wheelhouse and an existing lock file offer."""
-    locked = options.lock is not None and options.lock.exists()
-    if not (locked or options.wheelhouse):
-        return machine
-    from buildkit.data.lock_file import read_lock  # these two are slow to import
-    from buildkit.probing import indexes
+def _offering(machine: Machine, kept: Container[str], wheels: Iterable[Prebuilt]) -> Machine:
+    found = (*(each for each in machine.prebuilt if each.source in kept), *wheels)
+    portable = found or (machine.python.delegate and machine.python.delegate.portable)
+    return replace(machine, prebuilt=found, sources=sources_digest() if portable else "")
+
+
+def with_local_sources(machine: Machine, options: Options, also: Path | None = None) -> Machine:
+    """Adds what a wheelhouse offers, and a lock file that is not to be written or renewed.
+
+    `also` is a folder in which only the delegate is looked for.
+    """
+    lock = options.lock if options.lock and options.lock.exists() and not options.upgrade else None
+    if not (lock or options.wheelhouse or also):
+        return _offering(machine, ("index", "wheelhouse", "lock"), ())
+    from buildkit.data.lock_file import read_build, read_lock  # these are slow to import
+    from buildkit.probing import indexes, prebuilt
 
     listings = [each for each in machine.listings if each.source not in ("wheelhouse", "lock")]
+    reader, wheels = indexes.IndexReader(machine), []
     if options.wheelhouse:
         listings.append(indexes.wheelhouse_listing(machine, options.wheelhouse))
-    if options.lock and locked:
-        files = [package.filename for package in read_lock(options.lock, machine)]
-        listings.append(indexes.lock_listing(machine, options.lock, files))
-    return replace(machine, listings=tuple(listings))
+    for folder in filter(None, dict.fromkeys((options.wheelhouse, also))):
+        files = (file.as_uri() for file in folder.glob("*.whl"))
+        wheels += prebuilt.among(machine, reader, "wheelhouse", files)
+    if lock:
+        packages = [each.preferring(options.wheelhouse) for each in read_lock(lock, machine)]
+        listings.append(indexes.lock_listing(machine, lock, [each.filename for each in packages]))
+        urls = (f"{each.url}#sha256={each.sha256}" for each in packages)
+        wheels += prebuilt.among(machine, reader, "lock", urls)
+    machine = replace(machine, listings=tuple(listings), locked=read_build(lock) if lock else None)
+    return _offering(machine, ("index",), wheels)
 
 
 def local_facts(prefix: Path, options: Options) -> Machine:
@@ -45,14 +64,21 @@ def local_facts(prefix: Path, options: Options) -> Machine:
 
 
 def with_indexes(machine: Machine, options: Options, limit: float | None = None) -> Machine:
-    if options.offline or options.keep_packages or machine.listing("lock"):
+    locked = machine.listing("lock")
+    if options.offline or options.keep_packages or (locked and not options.runtime):
         return machine
-    from buildkit.probing import indexes
+    from buildkit.probing import indexes, prebuilt
 
-    variants = variants_worth_asking(machine, options)
-    asked = indexes.ask_indexes(machine, options, variants, limit or indexes.TIME_LIMIT)
-    local = (each for each in machine.listings if each.source == "wheelhouse")
-    return replace(machine, listings=(*local, *asked))
+    limit = limit or indexes.TIME_LIMIT
+    wanted = options.compiles and not options.portable
+    wheels = start(lambda: prebuilt.on_indexes(machine, limit) if wanted else [])
+    if not locked:
+        asked = indexes.ask_indexes(
+            machine, options, variants_worth_asking(machine, options), limit
+        )
+        local = (each for each in machine.listings if each.source == "wheelhouse")
+        machine = replace(machine, listings=(*local, *asked))
+    return _offering(machine, ("wheelhouse", "lock"), wheels.result())
 
 
 def settled_plan(machine: Machine, options: Options) -> Plan | None:
@@ -64,7 +90,10 @@ def settled_plan(machine: Machine, options: Options) -> Plan | None:
         plan = make_plan(machine, options)
     except NoWheels:
         return None
-    return plan if {plan.torch.source, plan.executorch.source} <= {"installed", "lock"} else None
+    if options.upgrade and (options.lock or options.runtime):
+        return None
+    sources = {each.source for each in (plan.torch, plan.executorch) if each}
+    return plan if sources <= {"installed", "lock"} else None
 
 
 def plan_with_indexes(machine: Machine, options: Options) -> tuple[Machine, Plan]:
@@ -102,6 +131,7 @@ def every_fact(prefix: Path, options: Options) -> Machine:
     from buildkit.probing.trials import try_import
 
     machine = probe_machine(prefix, forgiving=True)
+    options = as_installed(machine, options)
 
     def compiles() -> list[Trial]:
         with suppress(BuildkitError):  # the doctor reports it, from the same facts
@@ -113,15 +143,13 @@ def every_fact(prefix: Path, options: Options) -> Machine:
     def imports() -> list[Trial]:
         return [try_import(machine.python)] if DISTRIBUTION in machine.python.packages else []
 
-    def listings() -> tuple[Listing, ...]:
-        return with_indexes(
-            with_local_sources(machine, options), options, DOCTOR_INDEX_LIMIT
-        ).listings
+    def offers() -> Machine:
+        return with_indexes(with_local_sources(machine, options), options, DOCTOR_INDEX_LIMIT)
 
     running: dict[str, Future[Any]] = {
         "test compile": start(compiles),
         "delegate": start(imports),
-        "indexes": start(listings),
+        "indexes": start(offers),
     }
     found, failures = {}, dict(machine.failed_probes)
     for name, probe in running.items():
@@ -130,6 +158,5 @@ def every_fact(prefix: Path, options: Options) -> Machine:
         except Exception as error:
             failures[name] = str(error) or f"no result in {DOCTOR_TRIAL_LIMIT:.0f} s"
     trials = (*found.get("test compile", ()), *found.get("delegate", ()))
-    return replace(
-        machine, listings=found.get("indexes", ()), trials=trials, failed_probes=failures
-    )
+    surveyed: Machine = found.get("indexes", machine)
+    return replace(surveyed, trials=trials, failed_probes=failures)

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 from buildkit import bootstrap
@@ -16,8 +18,7 @@ def tool_wheels():
     ]
 
 
-@pytest.fixture
-def index(tool_wheels):
+def usual_index(tool_wheels):
     """Two releases of each framework, and on PyTorch's index a copy of a stranger's project."""
     served = Index()
     needs = ("torchao>=0.18.0", "helper", "legacy")
@@ -35,8 +36,23 @@ def index(tool_wheels):
         framework("torch", "2.15.0+cpu", "helper"),
         wheel("helper", "99.0"),
     )
-    yield served
-    served.close()
+    return served
+
+
+@pytest.fixture
+def index(tool_wheels):
+    with closing(usual_index(tool_wheels)) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def builder(tmp_path_factory, tool_wheels):
+    """Another machine, with uv and the tiny project, that a module's tests share."""
+    with closing(usual_index(tool_wheels)) as served:
+        machine = Sandbox(tmp_path_factory.mktemp("builder"), served)
+        machine.use("uv")
+        machine.check_out()
+        yield machine
 
 
 @pytest.fixture

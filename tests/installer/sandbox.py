@@ -94,6 +94,7 @@ class Sandbox:
             "PATH": str(self.bin),
             "HOME": str(folder / "home"),
             "GATES": str(self.gates),
+            "SAMPLE": str(ROOT / "tests/data/released/BKAOTI0003.tar.xz"),
             "BUILDKIT_CACHE_DIR": str(self.cache),
             "BUILDKIT_CUDA_ROOTS": "",
             "BUILDKIT_INDEX_BASE": f"{index.url}/whl",
@@ -120,6 +121,10 @@ class Sandbox:
             shutil.copy2(ROOT / each, self.checkout)
         for name in ("cmake", "ninja"):
             script(self.bin / name, f'exec "{tool(name)}" "$@"')
+
+    def remove_compiler(self):
+        for name in ("g++", "as", "ld", "objcopy", "strip", "cmake", "ninja"):
+            (self.bin / name).unlink(missing_ok=True)
 
     def make_env(self, env=None):
         """One with no pip, as uv makes them."""

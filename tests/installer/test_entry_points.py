@@ -11,7 +11,7 @@ import zipfile
 import pytest
 
 from buildkit import bootstrap
-from buildkit.building import backend
+from buildkit.base.sources import sources
 from buildkit.commands.env import assignment
 from buildkit.data import cmake_args
 from tests.installer.sandbox import ROOT, stand_in_toolkit, tool
@@ -152,7 +152,7 @@ def test_buildkits_wheel_carries_every_native_source(tmp_path):
     command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(command, check=True, capture_output=True)  # the sdist, then a wheel from that
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path)
-    assert backend.sources(tmp_path / "buildkit/sources") == backend.sources(ROOT)
+    assert sources(tmp_path / "buildkit/sources") == sources(ROOT)
 
 
 def test_a_python_with_no_pip_bootstraps_and_is_left_as_it_was(sandbox):

@@ -143,7 +143,7 @@ def test_an_editable_install_imports_from_the_checkout(sandbox):
     library = 'Path(__file__).with_name("libtiny.so")'
     package.write_text(
         package.read_text().replace(
-            library, 'next(Path(torch.__file__).parents[1].glob("*/libtiny.so"))'
+            library, 'next(Path(import_module("torch").__file__).parents[1].glob("*/libtiny.so"))'
         )
     )
     sandbox.install("--editable")
@@ -187,6 +187,9 @@ def test_clean_removes_only_what_we_made(sandbox):
         file.parent.mkdir()
         file.touch()
     before = sandbox.files()
+    listed = sandbox.install("--clean", "--dry-run")["removed"]
+    assert str(sandbox.cache / "backends-v1") in listed
+    assert all(Path(each).is_dir() for each in listed)
     sandbox.run("install_executorch.py", "--clean")
     assert {each.name for each in sandbox.cache.iterdir()} == {"builds", "locks-v1"}
     assert all(file.exists() for file in theirs)

@@ -75,26 +75,30 @@ def sdist(name, version):
     return f"{name}-{version}.tar.gz", buffer.getvalue()
 
 
+def repacked_alone(name):
+    """A wheel of a package of the test environment."""
+    found = importlib.metadata.distribution(name)
+    stem = f"{canonicalize_name(name).replace('-', '_')}-{found.version}"
+    files = {
+        str(file): file.locate().read_bytes()
+        for file in found.files
+        if file.parts[0] != ".."
+        and ".dist-info" not in file.parts[0]
+        and "__pycache__" not in file.parts
+    }
+    files[f"{stem}.dist-info/METADATA"] = found.read_text("METADATA")
+    return _zipped(stem, files, "py3-none-any")
+
+
 def repacked(*requirements):
     """Wheels of pure-Python packages of the test environment, and of all that they require."""
     wheels, wanted = {}, list(map(Requirement, requirements))
     while wanted:
         each = wanted.pop()
-        name = canonicalize_name(each.name).replace("-", "_")
-        if name in wheels or (each.marker and not each.marker.evaluate({"extra": ""})):
-            continue
-        found = importlib.metadata.distribution(each.name)
-        stem = f"{name}-{found.version}"
-        files = {
-            str(file): file.locate().read_bytes()
-            for file in found.files
-            if file.parts[0] != ".."
-            and ".dist-info" not in file.parts[0]
-            and "__pycache__" not in file.parts
-        }
-        files[f"{stem}.dist-info/METADATA"] = found.read_text("METADATA")
-        wheels[name] = _zipped(stem, files, "py3-none-any")
-        wanted += map(Requirement, found.requires or ())
+        name = canonicalize_name(each.name)
+        if name not in wheels and (not each.marker or each.marker.evaluate({"extra": ""})):
+            wheels[name] = repacked_alone(name)
+            wanted += map(Requirement, importlib.metadata.requires(name) or ())
     return list(wheels.values())
 
 
