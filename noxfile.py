@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).absolute().parent
@@ -26,9 +27,9 @@ sys.path.insert(0, str(ROOT))
 import nox  # noqa: E402
 
 from buildkit.base import errors  # noqa: E402
-from buildkit.data import compatibility  # noqa: E402
+from buildkit.data import compatibility, settings  # noqa: E402
 from buildkit.probing.gpu import probe_driver  # noqa: E402
-from buildkit.projects import matrix  # noqa: E402
+from buildkit.projects import index, matrix  # noqa: E402
 
 EXECUTORCH = [row.version for row in compatibility.EXECUTORCH]
 SYSTEM = "windows" if os.name == "nt" else "linux"
@@ -43,6 +44,7 @@ SIDE_BY_SIDE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup"
 QUICK_TESTS = [
     *map(str, sorted(ROOT.glob("tests/installer/test_plan_*.py"))),
     *(f"tests/installer/test_{name}.py" for name in ("doctor", "input", "probing", "references")),
+    "tests/installer/test_project_table.py",
     *(f"tests/cmake/test_{name}.py" for name in ("includes", "visibility")),
     "tests/docs/test_docs.py",
     "--deselect=tests/docs/test_docs.py::test_marked_blocks_run",
@@ -63,7 +65,7 @@ nox.options.sessions = [f"tests(executorch='{DEFAULT.executorch}')"]
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
-# For the sessions whose environment the installer makes.
+# For the sessions in which buildkit fetches what it needs.
 product_session = nox.session(venv_backend="none")
 
 
@@ -85,6 +87,11 @@ def require_gpu(session: nox.Session) -> None:
     """Before the main job, which takes minutes."""
     if not probe_driver().visible_gpus:
         session.error("This session needs an NVIDIA GPU; `python -m buildkit doctor` checks it")
+
+
+def insist_on_cuda(session: nox.Session) -> None:
+    """With no GPU and no toolkit, a plan would be for the host alone."""
+    session.env["CMAKE_ARGS"] = f"{os.environ.get('CMAKE_ARGS', '')} -DEXECUTORCH_BUILD_CUDA=ON"
 
 
 def run_pytest(session: nox.Session, *options: str, executorch: str = DEFAULT.executorch) -> None:
@@ -147,20 +154,27 @@ def benchmark(session: nox.Session) -> None:
     session.run(install_product(session), "-m", f"benchmarks.{name}", *options)
 
 
+def export_sample(session: nox.Session, system: str, executorch: str) -> None:
+    """For the GPUs that the arguments name, or else the usual ones. None need be here."""
+    insist_on_cuda(session)
+    gpus = session.posargs or map(str, (75, *compatibility.DEFAULT_ARCHITECTURES))
+    flags = ["--device", "cuda", "--platform", system, "--keep", f"out/{system}", "--architectures"]
+    python = install_product(session, executorch)
+    session.run(python, "-Im", "executorch_aoti._verify", *flags, *gpus)
+
+
 @product_session
 def export(session: nox.Session) -> None:
-    """Export a program on this GPU into out/linux, with its inputs and expected outputs."""
-    require_gpu(session)
-    keep = ["--device", "cuda", "--keep", "out/linux"]
-    session.run(install_product(session), "-Im", "executorch_aoti._verify", *keep)
+    """Export a CUDA program into out/linux, with its inputs and expected outputs. Needs no GPU."""
+    export_sample(session, "linux", DEFAULT.executorch)
 
 
 @product_session
 def export_for_windows(session: nox.Session) -> None:
-    """Cross-compile a stock program into out/windows. See docs/windows.md for what it needs."""
-    require_gpu(session)
-    python = install_product(session, EXECUTORCH[0])
-    session.run(python, "examples/windows/export.py", "out/windows")
+    """As export, into out/windows. Needs MinGW."""
+    if not shutil.which("x86_64-w64-mingw32-g++"):
+        session.error("sudo apt install g++-mingw-w64-x86-64-posix")
+    export_sample(session, "windows", EXECUTORCH[0])
 
 
 @product_session
@@ -175,19 +189,6 @@ def run_exported(session: nox.Session) -> None:
 
 def requirements_to_build() -> list[str]:
     return nox.project.load_toml(ROOT / "backends/pyproject.toml")["build-system"]["requires"]
-
-
-def unpack(session: nox.Session, *requirements: str, dependencies: bool = False) -> Path:
-    """Put wheels in a folder that sessions share. Nothing is imported from it."""
-    folder = session.cache_dir.absolute() / "-".join([sys.implementation.cache_tag, *requirements])
-    folder = folder.with_name("".join(c if c.isalnum() else "-" for c in folder.name))
-    if not (folder / "complete").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        session.install(
-            "--target", str(folder), *[] if dependencies else ["--no-deps"], *requirements
-        )
-        (folder / "complete").touch()
-    return folder
 
 
 def conda_create(session: nox.Session, name: str, *arguments: str) -> Path:
@@ -205,77 +206,54 @@ def conda_create(session: nox.Session, name: str, *arguments: str) -> Path:
     return prefix
 
 
-def vendor_headers(session: nox.Session, nvcc: str) -> list[Path]:
-    """cuBLAS and cuDNN for this toolkit. Without them, the build leaves their shims out."""
-    banner = subprocess.check_output([nvcc, "--version"], text=True)
-    major, minor = compatibility.release(banner.partition("release ")[2])
-    return [
-        unpack(session, f"cuda-toolkit[cublas]=={major}.{minor}.*", dependencies=True),
-        unpack(session, f"nvidia-cudnn-cu{major}==9.*"),
-    ]
-
-
-def build_wheel(session: nox.Session, job: matrix.Job, name: str, nvcc: str | None) -> None:
-    """Compile the delegate against unpacked wheels into dist/backends/NAME, and audit it."""
-    session.install(*DEPENDENCIES, *requirements_to_build(), "build", "cmake", "ninja")
-    packages = [unpack(session, f"torch=={job.torch}")]
-    packages += [unpack(session, f"executorch=={job.executorch}")]
-    defines = ["EXECUTORCH_BUILD_CUDA=OFF"]
-    if nvcc:
-        packages += vendor_headers(session, nvcc)
-        defines = ["EXECUTORCH_BUILD_CUDA=ON", f"CMAKE_CUDA_COMPILER={Path(nvcc).as_posix()}"]
-    defines.append(f"BUILDKIT_PACKAGE_PATH={';'.join(map(Path.as_posix, packages))}")
-
+def build_wheel(session: nox.Session, name: str, executorch: str, *flags: str) -> None:
+    """Into dist/backends/NAME. The tests' environment lends its packages, if it is there."""
     output = ROOT / "dist/backends" / name
     shutil.rmtree(output, ignore_errors=True)
-    session.run(
-        *["python", "-m", "build", "--wheel", "--no-isolation", "--outdir", output, "backends"],
-        *(f"-Ccmake.define.{define}" for define in defines),
-        f"-Cbuild-dir={Path(session.create_tmp()).absolute() / 'build'}",
-        env={"CMAKE_GENERATOR": "Ninja"},
-    )
-    session.run("python", "-m", "buildkit", "audit", *output.glob("*.whl"))
+    command = [sys.executable, "-m", "buildkit", "wheel", output, "--executorch", executorch]
+    command += ["--env", ROOT / ".nox" / f"executorch-{executorch}"]
+    session.run(*command, *flags, *session.posargs, external=True)
 
 
-def find_nvcc(session: nox.Session, name: str | Path) -> str:
-    return shutil.which(name) or session.error(f"There is no {name}. See build_cuda_with")
-
-
-@nox.session
+@product_session
 def build_host(session: nox.Session) -> None:
-    """Build and audit a wheel of the host delegate."""
-    build_wheel(session, DEFAULT, "host", None)
+    """Build and audit a wheel of the host delegate. Arguments after -- go to `buildkit wheel`."""
+    build_wheel(session, "host", DEFAULT.executorch, "--cpu")
 
 
-@nox.session
+@product_session
 def build_cuda(session: nox.Session) -> None:
-    """Build and audit a wheel of both delegates with $CUDACXX or nvcc. Needs no GPU."""
-    build_wheel(session, DEFAULT, "cuda", find_nvcc(session, os.environ.get("CUDACXX", "nvcc")))
+    """As build_host, with CUDA from the toolkit that an install would choose. Needs no GPU."""
+    insist_on_cuda(session)
+    build_wheel(session, "cuda", DEFAULT.executorch)
 
 
-@nox.session
+@product_session
 @nox.parametrize("toolkit", list(JOBS), ids=list(JOBS))
 def build_cuda_with(session: nox.Session, toolkit: str) -> None:
     """As build_cuda, with a toolkit from conda-forge or NVIDIA's wheels: one job of the matrix."""
     job = JOBS[toolkit]
+    session.env.update(dict.fromkeys(settings.TOOLKIT_SETTINGS, ""))
     if toolkit.startswith("conda"):
         packages = ["cuda-nvcc-impl", "cuda-cudart-dev", f"cuda-version={job.cuda}"]
-        root = conda_create(session, toolkit, *packages) / ("Library" if os.name == "nt" else "")
-    else:
-        wheels = f"cuda-toolkit[nvcc,cccl,cudart]=={job.cuda}.*"
-        root = unpack(session, wheels, dependencies=True) / "nvidia/cu13"
-    nvcc = root / "bin" / ("nvcc.exe" if os.name == "nt" else "nvcc")
-    build_wheel(session, job, toolkit, find_nvcc(session, nvcc))
+        root = conda_create(session, toolkit, *packages)
+        nvcc = "Library/bin/nvcc.exe" if os.name == "nt" else "bin/nvcc"
+        session.env["CUDACXX"] = str(root / nvcc)
+    build_wheel(session, toolkit, job.executorch, "--cuda", job.cuda)
 
 
 @nox.session
 def package(session: nox.Session) -> None:
-    """Fill dist/release: buildkit, and an archive of each folder of wheels in dist/backends."""
+    """Fill dist/release: buildkit, the wheels of dist/backends, and an index of them at -- URL."""
     session.install("build")
-    session.run("python", "-m", "build", "--outdir", "dist/release")
-    # Wheels for different toolkits have the same file name.
-    for folder in Path("dist/backends").glob("*"):
-        shutil.make_archive(f"dist/release/executorch_aoti-{folder.name}", "zip", folder)
+    release = ROOT / "dist/release"
+    shutil.rmtree(release, ignore_errors=True)
+    session.run("python", "-m", "build", "--outdir", release)
+    wheels = [Path(shutil.copy(each, release)) for each in ROOT.glob("dist/backends/**/*.whl")]
+    (url,) = session.posargs or [release.as_uri()]
+    with zipfile.ZipFile(release / "index.zip", "w") as archive:
+        for name, text in index.pages(wheels, url).items():
+            archive.writestr(name, text)
 
 
 @nox.session(venv_backend="none")

@@ -1,4 +1,4 @@
-# One backend wheel for each system and CUDA version of the compatibility table. Needs no GPU.
+# For each system, a wheel for the host and one for each CUDA version of the table. Needs no GPU.
 name: Build
 
 on:
@@ -49,10 +49,32 @@ jobs:
         env:
           NOXSESSION: build_cuda_with(${{ matrix.toolkit }})
           SCCACHE_GHA_ENABLED: "true"
-          CMAKE_CXX_COMPILER_LAUNCHER: ${{ inputs.cache && 'sccache' || '' }}
-          CMAKE_CUDA_COMPILER_LAUNCHER: ${{ inputs.cache && 'sccache' || '' }}
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: wheel-${{ matrix.os }}-cuda${{ matrix.cuda }}
+          path: dist/backends/*/*.whl
+          if-no-files-found: error
+
+  host:
+    name: ${{ matrix.os }}, host only
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - os: linux
+            runner: ${{ vars.LINUX_RUNNER || 'ubuntu-24.04' }}
+          - os: windows
+            runner: ${{ vars.WINDOWS_RUNNER || 'windows-2022' }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+      - run: nox -s build_host
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+        with:
+          name: wheel-${{ matrix.os }}-host
           path: dist/backends/*/*.whl
           if-no-files-found: error

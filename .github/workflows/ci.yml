@@ -24,7 +24,6 @@ jobs:
           - session: lint
           - session: lint_workflows
           - session: lint_backend_types
-          - session: build_host
           - session: sanitize
           - session: tests(executorch='1.5.1')
           - session: tests(executorch='1.6.0')

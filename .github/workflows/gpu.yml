@@ -1,4 +1,4 @@
-# Jobs for GPU runners. Each is skipped until the repository variable with its label is set.
+# A job for a GPU runner is skipped until the repository variable with its label is set.
 # Pull requests never trigger them, since a fork's code would run on those machines.
 name: GPU
 
@@ -26,24 +26,35 @@ jobs:
       - run: nox -s tests_gpu
 
   export:
-    if: vars.LINUX_GPU_RUNNER
-    runs-on: ${{ vars.LINUX_GPU_RUNNER }}
+    name: export for ${{ matrix.os }}, with no GPU
+    runs-on: ${{ vars.LINUX_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 45
+    strategy:
+      matrix:
+        include:
+          - os: linux
+            session: export
+          - os: windows
+            session: export_for_windows
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      - run: nox -s export
-      - if: vars.WINDOWS_GPU_RUNNER
-        run: nox -s export_for_windows
+      - if: matrix.os == 'windows'
+        run: sudo apt-get update && sudo apt-get install -y g++-mingw-w64-x86-64-posix
+      - run: nox -s "$SESSION"
+        env:
+          SESSION: ${{ matrix.session }}
+          TORCH_CUDA_ARCH_LIST: "9.0" # of the delegate, which runs nothing on a GPU here
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
-          name: programs
+          name: program-${{ matrix.os }}
           path: out
           if-no-files-found: error
 
   run-linux:
+    if: vars.LINUX_GPU_RUNNER
     needs: export
     runs-on: ${{ vars.LINUX_GPU_RUNNER }}
     timeout-minutes: 45
@@ -54,7 +65,7 @@ jobs:
       - uses: ./.github/actions/set-up
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: programs
+          name: program-linux
           path: out
       - run: nox -s run_exported
 
@@ -70,6 +81,6 @@ jobs:
       - uses: ./.github/actions/set-up
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          name: programs
+          name: program-windows
           path: out
       - run: nox -s run_exported

@@ -1,4 +1,4 @@
-# A tag drafts a release with buildkit and a backend wheel for each job of the matrix.
+# A tag drafts a release with buildkit, the delegate's wheels and a static index of them.
 name: Release
 
 on:
@@ -29,7 +29,7 @@ jobs:
         with:
           pattern: wheel-*
           path: dist/backends
-      - run: nox -s package
+      - run: nox -s package -- "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME"
       - run: gh release create "$GITHUB_REF_NAME" --draft --generate-notes dist/release/*
         env:
           GH_TOKEN: ${{ github.token }}

@@ -82,14 +82,24 @@ def test_the_workflows_call_only_sessions_that_exist(capsys):
             if isinstance(table := job.get("strategy", {}).get("matrix"), dict):
                 called |= {
                     *table.get("session", []),
-                    *(e["session"] for e in table.get("include", [])),
+                    *(e["session"] for e in table.get("include", []) if "session" in e),
                 }
     assert called - sessions == set()
     assert {name for name in sessions if name.startswith("tests")} <= called
 
 
+def test_programs_are_exported_with_no_gpu_and_feed_both_run_jobs():
+    jobs = yaml.safe_load((ROOT / ".github/workflows/gpu.yml").read_text())["jobs"]
+    assert "GPU_RUNNER" not in json.dumps(jobs["export"])
+    exported = {f"program-{each['os']}" for each in jobs["export"]["strategy"]["matrix"]["include"]}
+    for system in matrix.RUNNERS:
+        job = jobs[f"run-{system}"]
+        taken = {step.get("with", {}).get("name") for step in job["steps"]}
+        assert (job["needs"], taken & exported) == ("export", {f"program-{system}"})
+
+
 def test_a_gpu_session_stops_before_it_installs_where_there_is_no_gpu():
-    command = [sys.executable, "-m", "nox", "-s", "tests_gpu", "export", "export_for_windows"]
+    command = [sys.executable, "-m", "nox", "-s", "tests_gpu"]
     env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode == 1
