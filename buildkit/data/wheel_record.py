@@ -50,8 +50,12 @@ class Record:
             raise ValueError("a field has a value that it cannot have")
 
     @property
+    def vendor_requires(self) -> tuple[str, ...]:
+        return tuple(each for each in self.requires if each.startswith("nvidia-"))
+
+    @property
     def host_requires(self) -> tuple[str, ...]:
-        return tuple(each for each in self.requires if not each.startswith("nvidia-"))
+        return tuple(each for each in self.requires if each not in self.vendor_requires)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2) + "\n"

@@ -1,7 +1,9 @@
 """The plan of a runtime install: a prebuilt delegate, what it needs to run, and nothing else."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
+
+from packaging.requirements import Requirement
 
 from buildkit.base.errors import NO_OPENMP, OPENMP_FIX, UsageError
 from buildkit.data.compatibility import dotted
@@ -45,6 +47,15 @@ def _executorch(offers: Offers, version: str) -> Offer | None:
     return next((each for each in allowed if each.version == version), None)
 
 
+def _wheelhouse_lacks(offers: Offers, requirements: Sequence[str]) -> bool:
+    """Whether it is the only source, and has none of them."""
+    listing = offers.listing("wheelhouse")
+    if not (requirements and listing and offers.only_local):
+        return False
+    at_hand = {*listing.versions, *offers.machine.python.packages}
+    return at_hand.isdisjoint(Requirement(each).name for each in requirements)
+
+
 def _refusal(machine: Machine, options: Options, choice: prebuilt.Choice) -> NoPrebuilt:
     default = machine.listing("default")
     lost = [f"An index cannot be read: {default.detail}."] if default and default.detail else []
@@ -84,9 +95,13 @@ def make_plan(
         raise _refusal(machine, options, choice)
 
     notes.reasons.append("executorch comes without its requirements, which only export needs.")
-    cuda = None if asked is False else record.cuda
-    if record.cuda and not cuda:
+    cuda = record.cuda
+    if cuda and asked is False:
+        cuda = None
         notes.reasons.append("The host alone is asked for, so NVIDIA's libraries are left out.")
+    elif cuda and not needs_cuda and _wheelhouse_lacks(offers, record.vendor_requires):
+        cuda = None
+        notes.warnings.append("Host only: no GPU is here, and no NVIDIA wheel is on offer.")
     on_host = prebuilt.why_no_gpu_sample(record, machine.driver)
     if cuda and on_host:
         (notes.warnings if gpus else notes.reasons).append(f"CUDA will not be run: {on_host}.")

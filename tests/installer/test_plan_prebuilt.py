@@ -1,6 +1,7 @@
 """Which prebuilt delegate a machine gets, and what a lock file does to a build."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -69,6 +70,15 @@ def test_a_gpu_that_no_wheel_serves_is_not_sent_to_the_host():
 def test_the_host_alone_leaves_out_nvidias_libraries():
     made = plan(machine(driver(580, H100), wheels=(CUDA_13,)), runtime=True, cpu=True)
     assert made.requirements == ("executorch==1.6.0", "numpy>=2")
+
+
+def test_a_wheelhouse_without_nvidias_libraries_serves_only_a_machine_with_no_gpu():
+    house = machines.listing("wheelhouse", executorch="1.6.0", numpy="2.1")
+    facts = machine(wheels=(CUDA_13,), listings=(house,))
+    flags = {"runtime": True, "offline": True, "wheelhouse": Path("wheels")}
+    made = plan(facts, **flags)
+    assert made.cuda is None and "Host only" in made.warnings[0]
+    assert plan(replace(facts, driver=driver(580, H100)), **flags).cuda
 
 
 @pytest.mark.parametrize("asked", [{"cuda": (12, 8)}, {"architectures": ("A100",)}])
