@@ -47,13 +47,7 @@ function(aoti_install target folder)
     ARCHIVE DESTINATION lib
     FILE_SET HEADERS DESTINATION include
   )
-  if(NOT WIN32)
-    # LDFLAGS put absolute run paths before ours, and a compiler's specs put some after them.
-    # INSTALL_REMOVE_ENVIRONMENT_RPATH removes only the former.
-    list(JOIN run_path ":" ours)
-    set(installed "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/$<TARGET_FILE_NAME:${target}>")
-    install(CODE "file(RPATH_SET FILE \"${installed}\" NEW_RPATH [[${ours}]])")
-  endif()
+  _buildkit_keep_only_install_rpath(${target} ${folder})
 endfunction()
 
 function(aoti_install_public target)

@@ -1,4 +1,4 @@
-# The entry point: with this folder on CMAKE_MODULE_PATH, include(Buildkit) after project().
+# The entry point: with this folder on CMAKE_MODULE_PATH, include(Buildkit).
 # docs/cpp.md is the reference.
 include_guard(GLOBAL)
 
@@ -12,6 +12,8 @@ endif()
 cmake_policy(VERSION 3.28)
 
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/python_package.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/buildkit/nvidia_wheels.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/buildkit/toolchain.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/torch.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/executorch.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/cuda.cmake")
@@ -21,5 +23,6 @@ include("${CMAKE_CURRENT_LIST_DIR}/buildkit/graph.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/visibility.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/includes.cmake")
 include("${CMAKE_CURRENT_LIST_DIR}/buildkit/targets.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/buildkit/install.cmake")
 
 cmake_language(DEFER DIRECTORY "${CMAKE_SOURCE_DIR}" CALL _buildkit_finish)

@@ -25,7 +25,7 @@ buildkit_library(
   ${platform}
   EXPORTED_DEPS
   executorch::runtime
-  torch::headers
+  torch::shim_headers
   DEPS
   custom_operator
   ${CMAKE_DL_LIBS}

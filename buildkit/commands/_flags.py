@@ -81,6 +81,13 @@ def add_machine(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--machine", type=path, metavar="FILE", help=text)
 
 
+def add_library(parser: argparse.ArgumentParser) -> None:
+    text = "a shared library with kernels of the program's custom operators; may be repeated"
+    parser.add_argument(
+        "--library", type=path, action="append", default=[], metavar="FILE", help=text
+    )
+
+
 def add_program(
     parser: argparse.ArgumentParser,
     text: str = "verify with a program exported elsewhere, against its recorded outputs",
@@ -88,10 +95,7 @@ def add_program(
     parser.add_argument("--program", type=program_folder, metavar="DIR", help=text)
 
 
-def add_build(parser: argparse.ArgumentParser, *, editable: bool = True) -> None:
-    """What any command that plans a build takes."""
-    add_env(parser)
-    parser.set_defaults(plans=True)
+def add_device(parser: argparse.ArgumentParser) -> None:
     device = parser.add_mutually_exclusive_group()
     device.add_argument("--cpu", action="store_true", help="no CUDA: the host delegate alone")
     device.add_argument(
@@ -100,8 +104,7 @@ def add_build(parser: argparse.ArgumentParser, *, editable: bool = True) -> None
         metavar="X.Y",
         help="this toolkit; a CUDA 13 one that is not installed comes from NVIDIA's wheels",
     )
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "--architectures",
         nargs="+",
         action="extend",
@@ -109,6 +112,14 @@ def add_build(parser: argparse.ArgumentParser, *, editable: bool = True) -> None
         metavar="SM",
         help="the GPUs to build for, as in 80 90+PTX, 8.9, sm_120 or H100",
     )
+
+
+def add_build(parser: argparse.ArgumentParser, *, editable: bool = True) -> None:
+    """What any command that plans a build takes."""
+    add_env(parser)
+    parser.set_defaults(plans=True)
+    add_device(parser)
+    add = parser.add_argument
     add("--wheelhouse", type=folder, metavar="DIR", help="take wheels from this folder first")
     add("--offline", action="store_true", help="ask no index")
     add(

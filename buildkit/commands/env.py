@@ -3,7 +3,7 @@ import os
 import shlex
 
 from buildkit.base import console
-from buildkit.base.errors import Refusal
+from buildkit.base.errors import Refusal, UsageError
 from buildkit.commands import _flags as flags
 from buildkit.installing.environment import read_record
 from buildkit.probing.python import target_prefix
@@ -17,6 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="powershell" if os.name == "nt" else "sh",
         help="the syntax to print",
     )
+    parser.add_argument(
+        "--preset",
+        action="store_true",
+        dest="plans",  # so that [tool.buildkit] counts with it, and only with it
+        default=argparse.SUPPRESS,
+        help="print a CMakeUserPresets.json for this machine; it needs no install, and takes the "
+        "next three flags",
+    )
+    flags.add_device(parser)
     flags.add_json(parser)
 
 
@@ -33,6 +42,14 @@ def assignment(shell: str, name: str, value: str) -> str:
 
 def run(arguments: argparse.Namespace) -> int:
     prefix = target_prefix(arguments.env)
+    if "plans" in arguments:
+        from buildkit.commands._preset import make_presets  # slow to import
+
+        console.show_json(make_presets(prefix, flags.options_from(arguments)))
+        return 0
+    if arguments.cpu or arguments.cuda or arguments.architectures:
+        message = "Without --preset, this prints what the install chose, and chooses nothing."
+        raise UsageError(message, "Add --preset, or pass that flag to `buildkit install`.")
     record = read_record(prefix, "toolchain")
     if not record:
         raise Refusal(

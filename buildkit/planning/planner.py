@@ -85,26 +85,11 @@ def _launchers(
     return dict.fromkeys(named, cache)
 
 
-def _cmake(
+def toolchain_defines(
     machine: Machine, toolchain: Toolchain, chosen: Mapping[str, str], notes: Notes
-) -> CMake:
-    defines, arguments = settings.user_cmake(
-        machine.variables, windows=machine.system.os == "windows"
-    )
-    for word in arguments:
-        if re.match(r"[A-Z][A-Z0-9]*_\w+(:\w+)?=", word):  # CMake would warn, and ignore it
-            raise UsageError(f"CMAKE_ARGS has {word}, with no -D.", f"Write -D{word}.")
+) -> dict[str, str]:
     cuda, compiler = toolchain.cuda, toolchain.compiler
-
-    def switch(name: str, default: str) -> str:
-        value = defines.get(name, machine.variables.get(name) or default)
-        return "ON" if cmake_args.is_true(value) else "OFF"
-
-    ours = {
-        "EXECUTORCH_BUILD_CUDA": "ON" if cuda else "OFF",
-        "EXECUTORCH_BUILD_PYBIND": switch("EXECUTORCH_BUILD_PYBIND", "ON"),
-        "USE_MKL": switch("USE_MKL", "OFF"),
-    }
+    ours = {"EXECUTORCH_BUILD_CUDA": "ON" if cuda else "OFF"}
     if compiler:
         ours["CMAKE_CXX_COMPILER"] = ";".join((compiler.path, *compiler.flags))
     if cuda:
@@ -117,6 +102,27 @@ def _cmake(
             ours["CMAKE_CUDA_HOST_COMPILER"] = cuda.host_compiler
     if compiler:
         ours |= _launchers(machine, compiler, cuda, chosen, notes)
+    return ours
+
+
+def _cmake(
+    machine: Machine, toolchain: Toolchain, chosen: Mapping[str, str], notes: Notes
+) -> CMake:
+    defines, arguments = settings.user_cmake(
+        machine.variables, windows=machine.system.os == "windows"
+    )
+    for word in arguments:
+        if re.match(r"[A-Z][A-Z0-9]*_\w+(:\w+)?=", word):  # CMake would warn, and ignore it
+            raise UsageError(f"CMAKE_ARGS has {word}, with no -D.", f"Write -D{word}.")
+
+    def switch(name: str, default: str) -> str:
+        value = defines.get(name, machine.variables.get(name) or default)
+        return "ON" if cmake_args.is_true(value) else "OFF"
+
+    ours = toolchain_defines(machine, toolchain, chosen, notes) | {
+        "EXECUTORCH_BUILD_PYBIND": switch("EXECUTORCH_BUILD_PYBIND", "ON"),
+        "USE_MKL": switch("USE_MKL", "OFF"),
+    }
     if machine.system.os == "windows" and defines.get("CMAKE_BUILD_TYPE", "").lower() == "debug":
         message = "executorch's Windows libraries cannot be linked into a Debug build."
         raise Refusal(message, "Use -DCMAKE_BUILD_TYPE=RelWithDebInfo.")
@@ -154,7 +160,7 @@ def _check_prerequisites(machine: Machine, options: Options) -> None:
         prerequisites.check_headers(machine)
 
 
-def _settings(machine: Machine, options: Options, notes: Notes) -> dict[str, str]:
+def settings_for(machine: Machine, options: Options, notes: Notes) -> dict[str, str]:
     own = {
         name: text for name, text in machine.variables.items() if name not in machine.conda_defaults
     }
@@ -184,13 +190,13 @@ def make_plan(machine: Machine, options: Options) -> Plan:
     if not options.runtime:
         return locks.following(machine, options, _full_plan)
     notes = Notes()
-    chosen, installer = _settings(machine, options, notes), _installer(machine, notes)
+    chosen, installer = settings_for(machine, options, notes), _installer(machine, notes)
     return runtime.make_plan(Offers(machine, options), chosen, installer, notes)
 
 
 def _full_plan(machine: Machine, options: Options) -> Plan:
     notes, offers = Notes(), Offers(machine, options)
-    chosen = _settings(machine, options, notes)
+    chosen = settings_for(machine, options, notes)
 
     wanted = intent.decide(machine, options, chosen, notes)
     search = ToolchainSearch(offers, chosen, wanted.gpus)

@@ -1,7 +1,8 @@
 # buildkit_enable_cuda()
 #
 # Enables the CUDA language and gives CUDA::cudart, from a system toolkit, a conda one or NVIDIA's
-# wheels. Targets link CUDA::cudart themselves: no runtime is added behind their back.
+# wheels. Targets link CUDA::cudart themselves: no runtime is added behind their back. Libraries that
+# the toolkit lacks, such as CUDA::nvrtc, come from the environment's wheels.
 #
 # Call it at root scope, and before find_package_executorch(), which looks for a toolkit too.
 # It is a macro because enable_language() must run at file scope.
@@ -9,10 +10,12 @@ macro(buildkit_enable_cuda)
   _buildkit_prepare_cuda()
   enable_language(CUDA)
   find_package(CUDAToolkit REQUIRED GLOBAL)
+  _buildkit_import_nvidia_wheels(${CUDAToolkit_VERSION_MAJOR})
   set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 endmacro()
 
 function(_buildkit_prepare_cuda)
+  _buildkit_choose_toolchain(CUDA)
   _buildkit_find_nvcc(nvcc)
   _buildkit_adapt_to_wheel_layout("${nvcc}")
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")

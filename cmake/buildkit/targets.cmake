@@ -24,6 +24,28 @@ function(buildkit_executable name)
   _buildkit_set_up_target(${name} ${ARGN})
 endfunction()
 
+# buildkit_operator_library(<name> ...)
+#
+# Declares a shared library of kernels for custom operators. It takes the keywords of
+# buildkit_library(), and needs neither torch nor the delegate, to build or to load.
+function(buildkit_operator_library name)
+  buildkit_library(${name} SHARED ${ARGN})
+  cmake_path(SET sdk NORMALIZE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../../backends/sdk")
+  target_include_directories(${name} SYSTEM PRIVATE "${sdk}")
+  # With a CUDA runtime of its own, it also loads beside a delegate for the host or another CUDA.
+  if(CMAKE_CUDA_COMPILER_LOADED AND NOT "CUDA::cudart" IN_LIST ARGN)
+    target_link_libraries(${name} PRIVATE CUDA::cudart_static)
+  endif()
+  if(NOT WIN32)
+    # No program calls into it, so a linker would drop it as unused.
+    target_link_options(
+      ${name}
+      PRIVATE "LINKER:--no-undefined"
+      INTERFACE "LINKER:--push-state,--no-as-needed,$<TARGET_FILE:${name}>,--pop-state"
+    )
+  endif()
+endfunction()
+
 function(_buildkit_set_up_target name)
   set(
     keywords
@@ -53,11 +75,14 @@ function(_buildkit_set_up_target name)
     set(standard 20)
     target_compile_definitions(${name} PRIVATE NOMINMAX WIN32_LEAN_AND_MEAN)
   endif()
-  target_compile_features(${name} PRIVATE cxx_std_${standard})
+  # These are minimums, which a dependency or the project's own setting may raise.
+  target_compile_features(${name} PRIVATE cxx_std_${standard} cuda_std_${standard})
+  if(CMAKE_CXX_STANDARD AND NOT CMAKE_CUDA_STANDARD)
+    set_target_properties(${name} PROPERTIES CUDA_STANDARD ${CMAKE_CXX_STANDARD})
+  endif()
   set_target_properties(
     ${name}
     PROPERTIES
-      CUDA_STANDARD ${standard}
       CXX_SCAN_FOR_MODULES OFF
       POSITION_INDEPENDENT_CODE ON
       C_VISIBILITY_PRESET hidden

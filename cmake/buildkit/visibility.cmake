@@ -95,6 +95,7 @@ function(_buildkit_finish)
   if(violations)
     message(FATAL_ERROR "The target graph breaks its visibility rules:\n${violations}")
   endif()
+  _buildkit_set_run_paths()
 endfunction()
 
 function(_buildkit_judge_target target unresolved)

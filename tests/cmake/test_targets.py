@@ -45,6 +45,7 @@ def test_options_and_deps_stay_private(project):
     [
         ("buildkit_library(lib SOURCES x.cpp)", "'SOURCES' is not STATIC"),
         ("buildkit_library(lib STATIC SRCS x.cpp)", "unknown arguments: SRCS x.cpp"),
+        ("buildkit_install(lib)", "DESTINATION <folder>"),
         ("find_package_torch(LIBS)", "unknown arguments: LIBS"),
     ],
 )
@@ -52,6 +53,64 @@ def test_a_wrong_call_is_named(project, call, message):
     result = project.configure({"": call})
     assert result.returncode != 0
     assert message in result.stdout
+
+
+def test_an_installed_program_reaches_its_libraries_and_other_wheels(fresh_project, tmp_path):
+    """It is built against one site-packages, and runs in another."""
+    site, moved = tmp_path / "site", tmp_path / "moved [site]"
+    (site / "other/lib").mkdir(parents=True)
+    command = ["g++", "-shared", "-fPIC", "-xc++", "-", "-Wl,-soname,libother.so.1", "-o"]
+    code = "int other() { return 7; }"
+    subprocess.run([*command, site / "other/lib/libother.so.1"], input=code, text=True, check=True)
+    result = fresh_project.configure(
+        {
+            "": """
+            buildkit_find_python_package(other other REQUIRED)
+            add_library(other::other SHARED IMPORTED)
+            set_property(TARGET other::other PROPERTY IMPORTED_LOCATION ${other}/lib/libother.so.1)
+            buildkit_library(inner STATIC SOURCES inner.cpp DEPS other::other)
+            buildkit_library(own SHARED SOURCES own.cpp DEPS inner)
+            buildkit_executable(app SOURCES app.cpp DEPS own)
+            buildkit_install(app DESTINATION mine/bin)
+            buildkit_install(own DESTINATION mine/deep/lib)
+            """
+        },
+        f"-DBUILDKIT_PACKAGE_PATH={site}",
+        "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath,/from/flags",
+        files={
+            "inner.cpp": "int other(); int inner() { return other(); }",
+            "own.cpp": 'int inner(); [[gnu::visibility("default")]] int own() { return inner(); }',
+            "app.cpp": "int own(); int main() { return own(); }",
+        },
+    )
+    assert result.returncode == 0, result.stdout
+    fresh_project.compile()
+    install = [
+        fresh_project.cmake,
+        "--install",
+        fresh_project.build,
+        "--prefix",
+        site.rename(moved),
+    ]
+    subprocess.run(install, check=True)
+    shutil.rmtree(fresh_project.build)
+    assert subprocess.run([moved / "mine/bin/app"]).returncode == 7
+    dynamic = subprocess.check_output(["readelf", "-d", moved / "mine/bin/app"], text=True)
+    assert "[$ORIGIN:$ORIGIN/../deep/lib:$ORIGIN/../../other/lib]" in dynamic
+
+
+def test_a_program_keeps_the_operator_library_that_it_links(project):
+    kernel = """#include <executorch_aoti/custom_operator.h>
+        void nothing(const executorch_aoti::custom::Call&) {}
+        EXECUTORCH_AOTI_OPERATOR(cpu, space, name, nothing)"""
+    main = """#include <dlfcn.h>
+        int main() { return !dlsym(RTLD_DEFAULT, "executorch_aoti_cpu_custom_space__name"); }"""
+    targets = """buildkit_operator_library(kernels SOURCES x.cpp)
+        buildkit_executable(app SOURCES main.cpp DEPS kernels ${CMAKE_DL_LIBS})
+        target_link_options(app BEFORE PRIVATE LINKER:--as-needed)"""
+    project.configure({"": targets}, files={"x.cpp": kernel, "main.cpp": main})
+    project.compile()
+    assert subprocess.run([project.build / "app"]).returncode == 0
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a CUDA toolkit")

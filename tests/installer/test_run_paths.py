@@ -22,7 +22,8 @@ def project(tmp_path):
         "add_executable(one one.cpp)\naoti_install(one bin)"
     )
     (source / "CMakeLists.txt").write_text(
-        "cmake_minimum_required(VERSION 3.28)\nproject(one CXX)\nadd_subdirectory(backends)"
+        "cmake_minimum_required(VERSION 3.28)\nproject(one CXX)\n"
+        f"include([[{ROOT}/cmake/Buildkit.cmake]])\nadd_subdirectory(backends)"
     )
     return source
 
