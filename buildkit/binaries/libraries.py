@@ -17,6 +17,7 @@ SYSTEM = re.compile(
     r"(lib(c|m|mvec|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux[\w-]*)\.so\.\d+"
     r"|(kernel32|advapi32|ntdll|ucrtbase|msvcrt|(msvcp|vcruntime)140\w*|api-ms-win-[\w-]+)\.dll"
 )
+FILE_NAME = re.compile(r"\w[\w.+-]{0,200}")
 DRIVER = ("libcuda.so.1", "nvcuda.dll")
 VERSIONED = {"GLIBC": "libc.so.6", "GLIBCXX": "libstdc++.so.6", "CXXABI": "libstdc++.so.6"}
 
@@ -37,7 +38,7 @@ def _loader_cache() -> Mapping[str, list[Path]]:
 
 def find_library(name: str, folders: Iterable[Path] = ()) -> Path | None:
     """Where the loader would find `name` for a library whose run path is `folders`."""
-    if not re.fullmatch(r"\w[\w.+-]{0,200}", name):  # it may come from a program, so it is no path
+    if not FILE_NAME.fullmatch(name):  # it may come from a program, so it is no path
         return None
     # On Windows, our loader does not look on PATH.
     setting = "" if os.name == "nt" else os.environ.get("LD_LIBRARY_PATH", "")

@@ -1,18 +1,20 @@
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from buildkit.base import console
 from buildkit.base.errors import Refusal
 from buildkit.binaries import libraries
-from buildkit.commands._flags import add_env, add_json
+from buildkit.commands._flags import add_env, add_json, add_library, add_machine
+from buildkit.data.facts_file import read_machine
 from buildkit.deploying import check
 from buildkit.deploying.delegate import find_installation
 from buildkit.deploying.needs import find_needs
+from buildkit.deploying.own_files import OwnFile, read_own
 from buildkit.probing.gpu import probe_driver
 from buildkit.probing.python import probe_python, target_prefix
-from buildkit.programs.export import read_export
+from buildkit.programs.export import Export, read_export
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", type=Path, metavar="FILE.ptd", help="its weights (default: the .ptd beside it)"
     )
+    add_library(parser)
+    add_machine(parser)
     add_env(parser)
     add_json(parser)
 
@@ -31,18 +35,40 @@ def _show(findings: Sequence[check.Finding]) -> None:
             console.say(f"{'':19}fix: {finding.fix}")
 
 
-def run(arguments: argparse.Namespace) -> int:
-    export = read_export(arguments.program, arguments.data)
-    findings = list(check.check_files(export))
-    prefix = target_prefix(arguments.env)
+def _here(export: Export, own: Sequence[OwnFile], prefix: Path) -> Iterator[check.Finding]:
+    cuda = None
     try:
         installation = find_installation(probe_python(prefix))
-        findings += check.check_installation(export, installation, find_needs(export, installation))
+        needs = find_needs(export, installation, own)
+        own, cuda = needs.own, installation.info.cuda
+        yield from check.check_installation(export, installation, needs)
     except Refusal as refusal:
-        findings.append(check.Finding("backend", refusal.message, refusal.fix))
-    findings.append(check.check_runtimes(export, libraries.provided_versions(prefix)))
-    if any(partition.device == "cuda" for partition in export.partitions):
-        findings.append(check.check_gpu(export, probe_driver()))
+        yield check.Finding("backend", refusal.message, refusal.fix)
+    yield from check.check_operators(export, own)
+    provided = libraries.provided_versions(prefix)
+    yield check.check_runtimes(export, provided, (file.binary for file in own))
+    if export.uses_cuda:
+        driver = probe_driver()
+        yield check.check_gpu(export, driver)
+        if cuda:
+            yield from check.check_cuda_build(cuda.version, cuda.architectures, driver)
+
+
+def _elsewhere(export: Export, own: Sequence[OwnFile], facts: Path) -> Iterator[check.Finding]:
+    machine = read_machine(facts)
+    yield from check.check_recorded_backend(export, machine)
+    yield from check.check_operators(export, own)
+    yield from check.check_machine(export, machine, [file.binary for file in own])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    export = read_export(arguments.program, arguments.data)
+    own = list(map(read_own, arguments.library))
+    findings = list(check.check_files(export))
+    if arguments.machine:
+        findings += _elsewhere(export, own, arguments.machine)
+    else:
+        findings += _here(export, own, target_prefix(arguments.env))
 
     fault = next((finding for finding in findings if finding.fix), None)
     if arguments.json:
@@ -51,5 +77,6 @@ def run(arguments: argparse.Namespace) -> int:
         console.show_json({"format": 1, "can_run": not fault, "findings": listed, **error})
     else:
         _show(findings)
-        console.say(f"{arguments.program} {'cannot' if fault else 'can'} run here.")
+        where = "on that machine" if arguments.machine else "here"
+        console.say(f"{arguments.program} {'cannot' if fault else 'can'} run {where}.")
     return Refusal.exit_status if fault else 0

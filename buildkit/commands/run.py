@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="stop after N tokens (default: when the model does, or its cache is full)",
     )
     add("--device", type=flags.device, metavar="cuda:N", help="the GPU to use")
+    flags.add_library(parser)
     flags.add_env(parser)
     flags.add_json(parser)
 
@@ -83,6 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
     names = ("prompt", "raw", "language", "max_tokens", "repeat", "device")
     request = {name: getattr(arguments, name) for name in names}
     request |= {"folder": str(folder), "audio": arguments.audio and str(arguments.audio)}
+    request["libraries"] = list(map(str, arguments.library))
     if arguments.prompt == "-":
         request["prompt"] = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
 

@@ -1,44 +1,83 @@
 """A folder that runs one program: the runner, the program, and the libraries that it loads."""
 
+import filecmp
 import json
 import os
 import shutil
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.base.errors import UsageError
+from buildkit.base.new_folder import new_folder
 from buildkit.binaries import libraries
 from buildkit.data.compatibility import dotted
 from buildkit.deploying.delegate import Installation
 from buildkit.deploying.needs import Needs
+from buildkit.deploying.own_files import find_kernels
 from buildkit.programs.export import Export
 
 # A compiled model has no run path of its own, so the launcher names the folder.
 _SHELL_LAUNCHER = """\
 #!/bin/sh
-# Runs the bundled program; `run --help` lists the options. It holds native code.
+# Runs bin/%(name)s on this folder's libraries. They and the program hold native code.
 here=$(dirname "$(readlink -f "$0")")
-LD_LIBRARY_PATH="$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \\
-  exec "$here/bin/executor_runner" "$here/model.pte" "$@"
+LD_LIBRARY_PATH="$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" %(settings)s\\
+  exec "$here/bin/%(name)s" %(arguments)s"$@"
 """
-_BATCH_LAUNCHER = '@"%~dp0bin\\executor_runner.exe" "%~dp0model.pte" %*\n'
-LAUNCHER = "run.bat" if os.name == "nt" else "run"
+_WINDOWS = os.name == "nt"
+_LIBRARY_FOLDER = "bin" if _WINDOWS else "lib"
+_OURS = ("run", "bin", "lib", "licenses", "bundle.json", "model.pte", "model.ptd")
+LAUNCHER = "run.bat" if _WINDOWS else "run"
 
 
-def _fill(folder: Path, export: Export, installation: Installation, needs: Needs) -> None:
-    windows = os.name == "nt"
-    files = {f"{'bin' if windows else 'lib'}/{name}": file for name, file in needs.files.items()}
+def _files(export: Export, installation: Installation, needs: Needs) -> dict[str, Path]:
+    files = {f"{_LIBRARY_FOLDER}/{name}": file for name, file in needs.files.items()}
     files |= {f"bin/{installation.runner.name}": installation.runner, "model.pte": export.path}
     if export.data is not None:
         files["model.ptd"] = export.data_path
+    for own in needs.own:
+        name = own.path.name
+        if not libraries.FILE_NAME.fullmatch(name):  # it goes into a launcher and a search path
+            message = f"{own.path} cannot go into a bundle under that name."
+            raise UsageError(message, "Rename it, with only letters, digits and . _ + -")
+        there = files.setdefault(
+            f"{'bin' if own.binary.is_program else _LIBRARY_FOLDER}/{name}", own.path
+        )
+        if not filecmp.cmp(there, own.path) or (own.binary.is_program and name in _OURS):
+            raise UsageError(f"The bundle has another file named {name}.", f"Rename {own.path}.")
+    return files
+
+
+def _launchers(runner: str, executables: Sequence[str], kernels: Sequence[str]) -> dict[str, str]:
+    """`kernels` are the libraries of custom operators, which an executable may not have linked."""
+    here = "%~dp0" if _WINDOWS else "$here/"
+    arguments = f'"{here}model.pte" '
+    arguments += "".join(f'--library "{here}{_LIBRARY_FOLDER}/{name}" ' for name in kernels)
+    if _WINDOWS:  # an executable finds the libraries beside it
+        return {LAUNCHER: f'@"{here}bin\\{runner}" {arguments}%*\n'}
+    preload = f'LD_PRELOAD="${{LD_PRELOAD:+$LD_PRELOAD }}{" ".join(kernels)}" ' * bool(kernels)
+    parts = {LAUNCHER: {"name": runner, "settings": "", "arguments": arguments}}
+    parts |= {name: {"name": name, "settings": preload, "arguments": ""} for name in executables}
+    return {name: _SHELL_LAUNCHER % each for name, each in parts.items()}
+
+
+def _fill(folder: Path, export: Export, installation: Installation, needs: Needs) -> None:
+    files = _files(export, installation, needs)
     for name, source in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, folder / name)
     if (licences := installation.folder / "licenses").is_dir():
         shutil.copytree(licences, folder / "licenses")
 
-    (folder / LAUNCHER).write_text(_BATCH_LAUNCHER if windows else _SHELL_LAUNCHER)
-    (folder / LAUNCHER).chmod(0o755)
+    holders = set(find_kernels(export, needs.own).values())
+    executables = [each.path.name for each in needs.own if each.binary.is_program]
+    kernels = [each.path.name for each in needs.own if each in holders]
+    kernels = [name for name in kernels if name not in executables]
+    for name, text in _launchers(installation.runner.name, executables, kernels).items():
+        (folder / name).write_text(text, encoding="utf-8")
+        (folder / name).chmod(0o755)
+    for program in folder.glob("bin/*"):  # a download may have lost the mode
+        program.chmod(0o755)
     manifest = {
         "format": 1,
         "platform": needs.binaries[0].platform,
@@ -52,16 +91,12 @@ def _fill(folder: Path, export: Export, installation: Installation, needs: Needs
     (folder / "bundle.json").write_text(json.dumps(manifest, indent=2) + "\n")
 
 
+def launcher_of(executable: Path) -> str:
+    return f"bin/{executable.name}" if _WINDOWS else executable.name
+
+
 def make_bundle(folder: Path, export: Export, installation: Installation, needs: Needs) -> int:
-    """Returns its size in bytes. The folder appears whole, or not at all."""
-    folder = folder.resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} exists and is not an empty folder.", "Name a new folder.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".bundle-", dir=folder.parent) as scratch:
-        staged = Path(scratch, "bundle")
-        _fill(staged, export, installation, needs)
-        if folder.exists():
-            folder.rmdir()
-        staged.rename(folder)
-    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    """Returns its size in bytes."""
+    with new_folder(folder) as draft:
+        _fill(draft, export, installation, needs)
+        return sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())

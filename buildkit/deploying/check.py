@@ -1,19 +1,22 @@
 """Whether a program can run on a machine. None of the program's code is run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from buildkit.base.invocation import INSTALL
 from buildkit.binaries import libraries
-from buildkit.binaries.binary import Version
+from buildkit.binaries.binary import Binary, Version
 from buildkit.binaries.fatbin import DeviceCode
 from buildkit.binaries.wording import printable, some
-from buildkit.data.compatibility import release
-from buildkit.data.contract import BACKENDS
-from buildkit.data.facts import Driver
+from buildkit.data.compatibility import DRIVER_FLOOR, release
+from buildkit.data.contract import BACKENDS, DISTRIBUTION
+from buildkit.data.facts import Driver, Machine
 from buildkit.data.gpu_code import model_runs
 from buildkit.deploying.delegate import Installation
 from buildkit.deploying.needs import Needs
+from buildkit.deploying.own_files import OwnFile, find_kernels
+from buildkit.planning import architectures
+from buildkit.planning.toolchain import driver_runs
 from buildkit.programs.export import Export, Partition
 from buildkit.programs.payload import Weight
 
@@ -59,19 +62,34 @@ def _weights(export: Export) -> Finding:
     return Finding("weights", f"{len(wanted)} in {file}, {size:,} bytes" if wanted else "none")
 
 
+def check_operators(export: Export, own: Sequence[OwnFile]) -> Iterator[Finding]:
+    found = find_kernels(export, own)
+    if lacking := [str(each) for each in export.kernels if each not in found]:
+        where = "no file that was given has" if own else "no library was given with"
+        fix = "Pass --library with the library that EXECUTORCH_AOTI_OPERATOR was compiled into."
+        yield Finding("operators", f"{where} the kernel of {some(lacking)}", fix)
+    elif found:
+        files = some(sorted({file.path.name for file in found.values()}))
+        yield Finding("operators", f"{some([*map(str, export.kernels)])} in {files}")
+
+
+def _backend(export: Export, *, has_cuda: bool, note: str = "") -> Finding:
+    if foreign := [backend for backend in export.backends if backend not in BACKENDS]:
+        fix = "Run it where that is installed, or export it with executorch_aoti.export."
+        return Finding("backend", f"it was exported for {some(foreign)}", fix)
+    if export.uses_cuda and not has_cuda:
+        return Finding("backend", "it needs CUDA, and only the host backend is installed", INSTALL)
+    names = some(export.backends) or "none: ExecuTorch's own kernels run it"
+    return Finding("backend", names + note)
+
+
 def check_installation(
     export: Export, installation: Installation, needs: Needs
 ) -> Iterator[Finding]:
     """What the installed backend must have."""
-    devices = {partition.device for partition in export.partitions}
-    if foreign := [backend for backend in export.backends if backend not in BACKENDS]:
-        fix = "Run it where that is installed, or export it with executorch_aoti.export."
-        yield Finding("backend", f"it was exported for {some(foreign)}", fix)
+    yield (backend := _backend(export, has_cuda=installation.info.cuda is not None))
+    if backend.fix:
         return
-    if "cuda" in devices and installation.info.cuda is None:
-        yield Finding("backend", "it needs CUDA, and only the host backend is installed", INSTALL)
-        return
-    yield Finding("backend", some(export.backends) or "none: ExecuTorch's own kernels run it")
 
     called = [(part.device, model.shims) for part in export.partitions for model in part.models]
     lacking = {name for device, shims in called for name in shims - installation.info.shims[device]}
@@ -86,7 +104,9 @@ def check_installation(
     platforms = {binary.platform for binary in needs.binaries}
     here = needs.binaries[0].platform
     if others := sorted(platforms - {here}):
-        yield Finding("libraries", f"it was compiled for {some(others)}", f"Export it for {here}.")
+        files = [file.path.name for file in needs.own if file.binary.platform != here]
+        message = f"{some(files) or 'it'} was compiled for {some(others)}"
+        yield Finding("libraries", message, f"{'Compile' if files else 'Export'} it for {here}.")
     elif needs.missing:
         fix = f"Install them, or put their folder on the library path. {INSTALL} brings NVIDIA's."
         yield Finding("libraries", f"not found: {some(sorted(needs.missing))}", fix)
@@ -94,10 +114,12 @@ def check_installation(
         yield Finding("libraries", f"all {len(needs.files)} are there")
 
 
-def check_runtimes(export: Export, provided: Mapping[str, Version]) -> Finding:
-    floors = libraries.floors(model.binary for model in export.models)
+def check_runtimes(
+    export: Export, provided: Mapping[str, Version], others: Iterable[Binary] = ()
+) -> Finding:
+    floors = libraries.floors([*(model.binary for model in export.models), *others])
     if shortfalls := libraries.shortfalls(floors, provided):
-        fix = "Export it on a Linux that is no newer than this one."
+        fix = "Export it, and compile what it loads, on a Linux no newer than the one that runs it."
         return Finding("runtime", f"it {'; it '.join(shortfalls)}", fix)
     return Finding("runtime", libraries.spelled(floors) or "no version is asked for")
 
@@ -115,8 +137,8 @@ def _code(partition: Partition) -> DeviceCode:
 def check_gpu(export: Export, driver: Driver) -> Finding:
     codes = [_code(partition) for partition in export.partitions if partition.device == "cuda"]
     if driver.state != "working" or not driver.visible_gpus:
-        fix = "Run it on a machine with an NVIDIA GPU; `buildkit doctor` checks this one's driver."
-        return Finding("architecture", f"it has code for {codes[0]}, and no GPU works here", fix)
+        fix = "Run it on a machine with an NVIDIA GPU; `buildkit doctor` checks the driver."
+        return Finding("architecture", f"it has code for {codes[0]}, and no GPU works", fix)
     cuda = release(driver.cuda or "")
     for gpu in driver.visible_gpus:
         sm = gpu.architecture
@@ -126,3 +148,44 @@ def check_gpu(export: Export, driver: Driver) -> Finding:
     message = f"it has code for {codes[0]}, and {first.name} is sm_{first.architecture or '?'}"
     fix = f"Export it on this kind of GPU, or with architectures=[{first.architecture}]."
     return Finding("architecture", message, fix)
+
+
+def check_cuda_build(version: str, built: Sequence[str], driver: Driver) -> Iterator[Finding]:
+    """Faults of a delegate that was compiled with that CUDA, for those architectures of CMake's."""
+    cuda, gpus = release(version), [gpu for gpu in driver.visible_gpus if gpu.architecture]
+    if gpus and cuda[0] in DRIVER_FLOOR and not driver_runs(driver, cuda[0]):
+        floor = DRIVER_FLOOR[cuda[0]]
+        message = f"the delegate is for CUDA {version}, which needs driver {floor} or later"
+        yield Finding("driver", message, "Update the driver, or install with an older --cuda.")
+    if not all(each[:1].isdigit() for each in built):  # "native", from a build by hand
+        return
+    code, can_jit = architectures.from_cmake(built), release(driver.cuda or "") >= cuda
+    if gpus and not any(
+        architectures.serve(code, g.architecture or 0, cuda, can_jit) for g in gpus
+    ):
+        message = f"the delegate has no code for {architectures.describe(gpus[0])}"
+        fix = f"{INSTALL} --architectures {gpus[0].architecture}"
+        yield Finding("architecture", message, fix)
+
+
+def check_recorded_backend(export: Export, machine: Machine) -> Iterator[Finding]:
+    """Facts list no shims or libraries. A machine without the delegate can be sent a bundle."""
+    record, is_there = machine.python.delegate, DISTRIBUTION in machine.python.packages
+    note = "" if is_there else "; none is installed there, so send a bundle or a runtime install"
+    yield _backend(export, has_cuda=not record or record.cuda is not None, note=note)
+    if export.uses_cuda and record and record.cuda:
+        yield from check_cuda_build(record.cuda, record.architectures, machine.driver)
+
+
+def check_machine(export: Export, machine: Machine, others: Sequence[Binary]) -> Iterator[Finding]:
+    """Against recorded facts. `others` are loaded along with the program."""
+    system, binaries = machine.system, [*(model.binary for model in export.models), *others]
+    there = printable(system.platform)
+    if foreign := sorted({binary.platform for binary in binaries} - {system.platform}):
+        message = f"it has code for {some(foreign)}, and that machine is {there}"
+        yield Finding("platform", message, f"Export it, and compile what it loads, for {there}.")
+    else:
+        yield Finding("platform", there)
+    yield check_runtimes(export, {"GLIBC": release(system.glibc)} if system.glibc else {}, others)
+    if export.uses_cuda:
+        yield check_gpu(export, machine.driver)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from buildkit.binaries.cursor import Malformed, map_file
 from buildkit.data.compatibility import release
 from buildkit.data.contract import BACKENDS
 from buildkit.deploying.delegate import Installation, library_file_name
+from buildkit.deploying.own_files import OwnFile
 from buildkit.programs.export import Export
 
 # The shims that load one of NVIDIA's libraries when they are first called.
@@ -30,6 +32,7 @@ class Needs:
     files: dict[str, Path] = field(default_factory=dict)  # by the name that the loader asks for
     binaries: list[Binary] = field(default_factory=list)
     missing: set[str] = field(default_factory=set)
+    own: list[OwnFile] = field(default_factory=list)  # the user's, and then what only they link
 
 
 def _loaded_on_demand(export: Export, installation: Installation) -> list[str]:
@@ -54,33 +57,59 @@ def _loaded_by_cudnn(folders: list[Path]) -> list[tuple[str, list[Path]]]:
     return [(file.name, [file.parent]) for file in files if _CUDNN_PART.fullmatch(file.name)]
 
 
-def _read(file: Path) -> Binary:
+def _read(file: Path, *, symbols: bool = False) -> Binary:
     try:
-        return read_binary(map_file(file), symbols=False)
+        return read_binary(map_file(file), symbols=symbols)
     except Malformed as error:
         raise Refusal(f"{file} {error}.", INSTALL) from error
 
 
-def find_needs(export: Export, installation: Installation) -> Needs:
-    """Leaves out the C and C++ runtimes and the driver, which belong to the machine."""
+def _linked_by(file: Path, binary: Binary) -> list[tuple[str, list[Path]]]:
+    return [(name, libraries.run_path(file, binary)) for name in binary.needed]
+
+
+def _follow(
+    needs: Needs, pending: list[tuple[str, list[Path]]], folders: list[Path], *, is_own: bool
+) -> None:
+    """`pending` are names, each with the run path of what asks for it."""
+    while pending:
+        name, run_path = pending.pop()
+        if name in needs.files or name in libraries.DRIVER or libraries.SYSTEM.fullmatch(name):
+            continue
+        file = libraries.find_library(
+            name, [*run_path, *folders] if is_own else [*folders, *run_path]
+        )
+        if file is None:
+            needs.missing.add(name)
+            continue
+        binary = _read(file, symbols=is_own)
+        needs.files[name] = file
+        needs.binaries.append(binary)
+        needs.own += [OwnFile(file, binary)] * is_own
+        pending += _linked_by(file, binary)
+        if name.startswith(("libcudnn_graph.", "cudnn_graph64")):
+            pending += _loaded_by_cudnn([file.parent, *folders])
+
+
+def find_needs(
+    export: Export, installation: Installation, own: Sequence[OwnFile] = (), *, moved: bool = False
+) -> Needs:
+    """Leaves out the C and C++ runtimes and the driver, which belong to the machine.
+
+    Where it lies, a file of the user's has only its own run path. Once `moved` into a bundle, it
+    also finds all that the delegate can.
+    """
     needs = Needs(binaries=[_read(installation.runner), *(each.binary for each in export.models)])
     names = [name for binary in needs.binaries for name in binary.needed]
     names += _loaded_on_demand(export, installation)
     # A model's imports from this DLL are bound by the loader itself.
     pending = [(name, list[Path]()) for name in names if name != "aoti_cuda_shims.dll"]
-    while pending:
-        name, run_path = pending.pop()
-        if name in needs.files or name in libraries.DRIVER or libraries.SYSTEM.fullmatch(name):
-            continue
-        file = libraries.find_library(name, [*installation.library_folders, *run_path])
-        if file is None:
-            needs.missing.add(name)
-            continue
-        binary = _read(file)
-        needs.files[name] = file
-        needs.binaries.append(binary)
-        pending += [(each, libraries.run_path(file, binary)) for each in binary.needed]
-        if name.startswith(("libcudnn_graph.", "cudnn_graph64")):
-            pending += _loaded_by_cudnn([file.parent, *installation.library_folders])
+    _follow(needs, pending, installation.library_folders, is_own=False)
+
+    needs.own += own
+    needs.binaries += [file.binary for file in own]
+    pending = [each for file in own for each in _linked_by(file.path.resolve(), file.binary)]
+    folders = [file.path.parent for file in own] if moved or os.name == "nt" else []
+    _follow(needs, pending, folders + installation.library_folders * moved, is_own=True)
     needs.missing -= set(needs.files)
     return needs

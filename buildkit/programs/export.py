@@ -14,7 +14,13 @@ from buildkit.binaries.binary import Binary, read_binary
 from buildkit.binaries.cursor import Malformed
 from buildkit.binaries.fatbin import DeviceCode, device_code
 from buildkit.binaries.wording import some
-from buildkit.data.contract import DEVICES, SIGNATURE_FORMAT, SIGNATURE_SPEC, STOCK_BACKEND
+from buildkit.data.contract import (
+    CUSTOM_INFIX,
+    DEVICES,
+    SIGNATURE_FORMAT,
+    SIGNATURE_SPEC,
+    STOCK_BACKEND,
+)
 from buildkit.programs.payload import Payload, read_payload
 from buildkit.programs.program import MAX_DELEGATES, Delegate, Program, read_data, read_program
 
@@ -22,6 +28,23 @@ from buildkit.programs.program import MAX_DELEGATES, Delegate, Program, read_dat
 MAX_PAYLOAD_BYTES = 1 << 26
 MAX_MODEL_BYTES = 1 << 31
 COPY_AGAIN = "Copy or export it again, or update buildkit if it comes from a newer exporter."
+_CUSTOM_IMPORT = re.compile(rf"aoti_torch_(cpu|cuda){CUSTOM_INFIX}(.+)", re.DOTALL)
+_CUSTOM_SHIM = "aoti_torch_custom_operator"  # to which the loader binds each such import
+
+
+@dataclass(frozen=True, order=True)
+class Kernel:
+    """What a custom operator needs from a library of the user's."""
+
+    device: str
+    name: str
+
+    @property
+    def symbol(self) -> str:
+        return f"executorch_aoti_{self.device}{CUSTOM_INFIX}{self.name}"
+
+    def __str__(self) -> str:
+        return f"{re.sub('(?<=.)__', '::', self.name, count=1)} ({self.device})"
 
 
 @dataclass(frozen=True)
@@ -31,7 +54,8 @@ class Model:
 
     @property
     def shims(self) -> set[str]:
-        return {name for name in self.binary.imports if name.startswith("aoti_torch_")}
+        names = (name for name in self.binary.imports if name.startswith("aoti_torch_"))
+        return {_CUSTOM_SHIM if _CUSTOM_IMPORT.fullmatch(name) else name for name in names}
 
 
 @dataclass(frozen=True)
@@ -59,6 +83,16 @@ class Export:
     @property
     def models(self) -> list[Model]:
         return [model for partition in self.partitions for model in partition.models]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        imports = {name for model in self.models for name in model.binary.imports}
+        found = filter(None, map(_CUSTOM_IMPORT.fullmatch, imports))
+        return sorted(Kernel(*each.groups()) for each in found)
+
+    @property
+    def uses_cuda(self) -> bool:
+        return any(partition.device == "cuda" for partition in self.partitions)
 
 
 @contextmanager

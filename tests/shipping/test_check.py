@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import os
 import random
 import struct
@@ -16,7 +17,9 @@ from buildkit.base.errors import Refusal
 from buildkit.binaries.binary import read_binary
 from buildkit.binaries.cursor import Malformed
 from buildkit.binaries.fatbin import DeviceCode, device_code
-from buildkit.data.facts import Driver, Gpu
+from buildkit.data.facts import Driver, Gpu, Machine, Python, System
+from buildkit.data.facts_file import to_document
+from buildkit.data.wheel_record import Record
 from buildkit.deploying import check
 from buildkit.deploying.delegate import find_installation
 from buildkit.deploying.needs import find_needs
@@ -234,6 +237,57 @@ def test_architectures(verified_program, native, ptx, gpus, runs):
     finding = check.check_gpu(export, Driver("working", gpus=tuple(Gpu("GPU", sm) for sm in gpus)))
     assert (finding.fix is None) == runs
     assert f"sm_{min(native)}" in finding.message
+
+
+@pytest.fixture
+def facts(tmp_path):
+    def write(driver=None, delegate=None, **system):
+        python = Python("python", "3.12.1", "/env", delegate=delegate)
+        system = System(**{"arch": os.uname().machine, "glibc": "2.99"} | system)
+        document = to_document(Machine(system, python, driver or Driver()))
+        (tmp_path / "machine.json").write_text(json.dumps(document), "utf-8-sig")
+        return f"--machine={tmp_path}/machine.json"
+
+    return write
+
+
+def test_another_machine_is_judged_by_its_facts_alone(faults, facts, program, tmp_path):
+    assert faults(program, facts(), "--env", tmp_path / "new") == {}
+    assert "only 2.3 is there" in faults(program, facts(glibc="2.3"))["runtime"]
+    assert "that machine is windows" in faults(program, facts(os="windows"))["platform"]
+    assert (
+        "is not JSON"
+        in subprocess.run(
+            [sys.executable, "-m", "buildkit", "check", program, "--machine", __file__],
+            capture_output=True,
+            text=True,
+        ).stderr
+    )
+
+
+def test_another_machines_gpu_driver_and_delegate(faults, facts, stock_programs):
+    program = next(stock_programs.glob("1.6.0/*/model.pte"))
+
+    def driver(sm=90, version="580.1"):
+        return Driver("working", version, gpus=(Gpu("GPU", sm),))
+
+    def delegate(cuda, *architectures):
+        return Record("0.1", "", "1.6.0", "2.15.0", "gcc", cuda, architectures)
+
+    assert faults(program, facts(driver(), delegate("13.0", "80-real", "90"))) == {}
+    assert "GPU is sm_80" in faults(program, facts(driver(80)))["architecture"]
+    assert "no GPU works" in faults(program, facts())["architecture"]
+    assert "only the host" in faults(program, facts(driver(), delegate(None)))["backend"]
+    assert faults(program, facts(driver(version="550.1"), delegate("13.0", "80-real"))) == {
+        "driver": "the delegate is for CUDA 13.0, which needs driver 580 or later",
+        "architecture": "the delegate has no code for GPU (sm_90)",
+    }
+
+
+def test_a_bundle_is_refused_for_a_machine_that_cannot_run_it(buildkit, facts, program, tmp_path):
+    for machine in ({"glibc": "2.17"}, {"arch": "riscv64"}):
+        assert buildkit("bundle", program, tmp_path / "bundle", facts(**machine))[0] == 3
+    assert buildkit("bundle", program, tmp_path / "bundle", facts())[0] == 0
 
 
 def test_an_environment_without_the_backend(faults, program, tmp_path):

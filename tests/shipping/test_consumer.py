@@ -69,6 +69,18 @@ def test_it_runs_a_host_program(run_model, verified_program):
     assert error_of(run_model, verified_program) < 1e-4
 
 
+def test_it_runs_from_a_bundle_on_the_bundles_libraries(
+    buildkit, run_model, verified_program, tmp_path
+):
+    program = verified_program / "model.pte"
+    assert buildkit("bundle", program, tmp_path, "--executable", run_model)[0] == 0
+    assert error_of(tmp_path / "run_model", verified_program) < 1e-4
+    env = {"PATH": os.defpath, "LD_DEBUG": "libs"}
+    log = subprocess.run([tmp_path / "run_model"], env=env, capture_output=True, text=True).stderr
+    assert f"calling init: {tmp_path}/lib/libaoti_host_backend.so" in log
+    assert not re.search("calling init: .*moved site", log)
+
+
 @pytest.mark.gpu
 def test_it_runs_a_cuda_program(run_model, cuda_program):
     assert error_of(run_model, cuda_program) < 1e-4

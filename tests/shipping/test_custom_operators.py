@@ -1,5 +1,7 @@
 """One model with custom operators: exported, and run with kernels that are compiled here."""
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -106,6 +108,76 @@ def test_the_runner_takes_a_library_by_a_bare_name(model, kernels, package):
     assert without.returncode == 1 and "--library" in without.stderr
     command += ["--library", kernels.name]
     assert "output 10: " in subprocess.check_output(command, cwd=kernels.parent, text=True)
+
+
+def test_the_run_command_takes_a_library(buildkit, model, kernels):
+    command = ["run", model.parent, "--repeat=1"]
+    assert "sample::" in buildkit(*command)[1]["error"]["message"]
+    assert buildkit(*command, "--library", kernels)[0] == 0
+
+
+def test_check_says_whether_the_kernels_are_there(buildkit, model, kernels, compiled):
+    def verdict(*libraries):
+        status, document = buildkit("check", model, *(f"--library={each}" for each in libraries))
+        (finding,) = (each for each in document["findings"] if each["topic"] == "operators")
+        assert bool(status) == bool(finding["fix"])
+        return status, finding["message"]
+
+    assert verdict()[0] == 3
+    assert "no library was given with the kernel of sample::bump_ (cpu)" in verdict()[1]
+    one = compiled("libone.so", 'extern "C" void executorch_aoti_cpu_custom_sample__bump_() {}')
+    assert "has the kernel of sample::cut (cpu)" in verdict(one)[1]
+    status, message = verdict(one, kernels)
+    assert status == 0 and message.endswith("in libkernels.so, libone.so")
+
+
+def test_a_library_that_the_kernels_link_is_checked_and_bundled(
+    buildkit, model, kernels, compiled, tmp_path
+):
+    """Only a bundle looks beside a library that has no run path."""
+    links = ["-Wl,--no-as-needed", f"-L{kernels.parent}", "-lkernels"]
+    lost = compiled("liblost.so", "", *links)
+    status, document = buildkit("check", model, "--library", lost)
+    assert (status, document["error"]["message"]) == (3, "not found: libkernels.so")
+    found = compiled("libfound.so", "", *links, "-Wl,-rpath,$ORIGIN")
+    assert buildkit("check", model, "--library", found)[0] == 0
+    assert buildkit("bundle", model, tmp_path / "bundle", "--library", lost)[0] == 0
+    assert "output 10: " in subprocess.check_output([tmp_path / "bundle/run"], text=True)
+
+
+def test_a_bundle_carries_the_kernels_and_an_executable(
+    buildkit, model, kernels, package, tmp_path
+):
+    """The runner, copied, is a program that links ExecuTorch and no kernels."""
+    assert buildkit("bundle", model, tmp_path / "made")[0] == 3
+    own = [shutil.copy(kernels, tmp_path), tmp_path / "service"]
+    shutil.copyfile(package / "bin/executor_runner", own[1])
+    options = ["--library", own[0], "--executable", own[1]]
+    status, document = buildkit("bundle", model, tmp_path / "made", *options)
+    assert (status, document["executables"]) == (0, [str(tmp_path / "made/service")])
+    for file in own:
+        Path(file).unlink()
+    bundle = (tmp_path / "made").rename(tmp_path / "it's $moved")
+    for command in ([bundle / "run"], [bundle / "service", bundle / "model.pte"]):
+        assert b"output 10: " in subprocess.check_output(command, env={"PATH": os.defpath})
+
+
+def test_files_that_cannot_be_bundled(buildkit, model, kernels, compiled, package, tmp_path):
+    runner = package / "bin/executor_runner"
+    (tmp_path / "cut.so").write_bytes(kernels.read_bytes()[:9000])
+    for options, message in [
+        (["--library", tmp_path / "absent"], "does not exist"),
+        (["--library", tmp_path / "cut.so"], "damaged"),
+        (["--library", model], "neither an ELF nor a PE"),
+        (["--library", runner], "is not a shared library"),
+        (["--executable", kernels], "is not an executable"),
+        (["--library", compiled("$(a b).so", "")], "under that name"),
+        (["--library", compiled("libexecutorch.so", "")], "another file named"),
+        (["--executable", shutil.copy(runner, tmp_path / "run")], "another file named"),
+    ]:
+        status, document = buildkit("bundle", model, tmp_path / "b", "--library", kernels, *options)
+        assert status == 2 and message in document["error"]["message"]
+        assert not (tmp_path / "b").exists()
 
 
 def test_an_operator_whose_result_depends_on_values_is_refused(tmp_path):

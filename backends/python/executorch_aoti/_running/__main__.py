@@ -10,10 +10,14 @@ from executorch_aoti._running import calls, records, timing
 from executorch_aoti._running.generation import Generator
 
 
+def _options(request: dict[str, Any]) -> dict[str, Any]:
+    return {name: request[name] for name in ("device", "libraries")}
+
+
 def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
     recorded = records.read(folder).calls
     started = time.perf_counter()
-    module = executorch_aoti.load(folder / records.PROGRAM, device=request["device"])
+    module = executorch_aoti.load(folder / records.PROGRAM, **_options(request))
     loading = time.perf_counter() - started
     prepared = [calls.recorded(module, each) for each in recorded] or calls.made_up(module)
     return {
@@ -25,7 +29,7 @@ def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def generate(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
-    generator, most = Generator(folder, device=request["device"]), request["max_tokens"]
+    generator, most = Generator(folder, **_options(request)), request["max_tokens"]
     started, first, text = time.perf_counter(), None, ""
     if request["audio"] is None:
         pieces = generator.complete(request["prompt"], max_tokens=most, raw=request["raw"])

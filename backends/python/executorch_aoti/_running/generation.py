@@ -21,7 +21,13 @@ class Generator:
     asking for the next. `prompt` and `tokens` are the ids of the latest one.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], *, device: object = None) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        device: object = None,
+        libraries: Iterable[str | os.PathLike[str]] = (),
+    ) -> None:
         decoding = records.read(Path(folder)).decoding
         if decoding is None or not Path(folder, records.TOKENIZER).exists():
             raise InputError(
@@ -29,7 +35,7 @@ class Generator:
                 "one with `buildkit export hf:NAME DIR`"
             )
         self._decoding, self._tokenizer = decoding, _tokenizer(Path(folder, records.TOKENIZER))
-        self.module = load(Path(folder, records.PROGRAM), device=device)
+        self.module = load(Path(folder, records.PROGRAM), device=device, libraries=libraries)
         self._answer: object = None
         self.prompt: list[int] = []
         self.tokens: list[int] = []
