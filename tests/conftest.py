@@ -15,7 +15,11 @@ STOCK_ARCHIVES = TESTS / "data" / "stock"
 # `-m gpu` imports no others, so a GPU machine needs none of the tools that they use.
 WITH_GPU_TESTS = [
     TESTS / name
-    for name in ("backend", "docs", "shipping/test_bundle.py", "shipping/test_consumer.py")
+    for name in (
+        "backend",
+        "docs",
+        *(f"shipping/test_{n}.py" for n in ("bundle", "consumer", "init")),
+    )
 ]
 
 

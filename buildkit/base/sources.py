@@ -6,8 +6,9 @@ from pathlib import Path
 from buildkit.base import locations
 
 
-def sources(root: Path) -> dict[str, bytes]:
-    files = [root / "CMakeLists.txt", *(root / "cmake").rglob("*"), *(root / "backends").rglob("*")]
+def files_under(root: Path, *tops: str) -> dict[str, bytes]:
+    """The contents of these files and folders, without hidden ones or bytecode."""
+    files = [file for top in tops for file in (root / top, *(root / top).rglob("*"))]
     names = (file.relative_to(root) for file in files if file.is_file())
     kept = (
         name.as_posix()
@@ -15,6 +16,10 @@ def sources(root: Path) -> dict[str, bytes]:
         if not any(part.startswith((".", "__pycache__")) for part in name.parts)
     )
     return {name: (root / name).read_bytes() for name in sorted(kept)}
+
+
+def sources(root: Path) -> dict[str, bytes]:
+    return files_under(root, "CMakeLists.txt", "cmake", "backends")
 
 
 def sources_digest() -> str:

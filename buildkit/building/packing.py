@@ -1,18 +1,12 @@
-"""Gives a compiled wheel what is known only afterwards: version, requirements, tag and record.
+"""Gives a compiled wheel what is known only afterwards: version, requirements, tag and record."""
 
-No date, owner or order of this machine gets into the archive.
-"""
-
-import base64
-import csv
-import hashlib
-import io
 import re
 import stat
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from buildkit.base.wheel_file import write_wheel
 from buildkit.data import wheel_record
 from buildkit.data.wheel_record import Record
 
@@ -27,16 +21,6 @@ def _metadata(text: str, record: Record) -> str:
         if line not in ours  # the project's own requirements, or an earlier packing's
     ]
     return "\n".join([*lines, *ours, "", description])
-
-
-def _listing(files: Mapping[str, bytes], own_name: str) -> bytes:
-    text = io.StringIO()
-    rows = csv.writer(text, lineterminator="\n")
-    for name, data in files.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
-        rows.writerow([name, f"sha256={digest.decode()}", len(data)])
-    rows.writerow([own_name, "", ""])
-    return text.getvalue().encode()
 
 
 def pack(
@@ -58,21 +42,9 @@ def pack(
                 programs.add(name)
 
     info = f"{stem}.dist-info"
-    del files[f"{info}/RECORD"]
     files[f"{info}/METADATA"] = _metadata(files[f"{info}/METADATA"].decode(), record).encode()
     files[f"{info}/WHEEL"] = re.sub(
         rb"(?m)^Tag: \S+", f"Tag: {tag}".encode(), files[f"{info}/WHEEL"]
     )
-    files = dict(sorted(files.items(), key=lambda item: (item[0].startswith(info), item[0])))
     files[f"{info}/{wheel_record.FILE}"] = record.to_json().encode()
-    files[f"{info}/RECORD"] = _listing(files, f"{info}/RECORD")
-
-    wheel = folder / f"{stem}-{tag}.whl"
-    method = zipfile.ZIP_DEFLATED if record.portable else zipfile.ZIP_STORED
-    with zipfile.ZipFile(wheel, "w") as archive:
-        for name, data in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.create_system = 3  # Unix, whose modes these are
-            entry.external_attr = (stat.S_IFREG | (0o755 if name in programs else 0o644)) << 16
-            archive.writestr(entry, data, method)
-    return wheel
+    return write_wheel(folder / f"{stem}-{tag}.whl", files, programs, compress=record.portable)

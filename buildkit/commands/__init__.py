@@ -10,7 +10,7 @@ COMMANDS = {
     "doctor": "check this machine, with a fix for each fault",
     "build": "compile and install the delegate for the packages already installed",
     "verify": "export a model, run it on the delegate and compare it with eager PyTorch",
-    "env": "print the toolkit and compiler that the install chose, as shell variables",
+    "env": "print the toolkit and compiler that the install chose, for a shell or for CMake",
     "uninstall": "remove the delegate from an environment",
     "wheel": "build and audit the delegate's wheel, for this machine or another",
     "wheelhouse": "collect all that an offline install needs",
@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "say whether a program can run here, without running it",
     "bundle": "make a folder that runs a program with no Python",
     "audit": "check a wheel's libraries, run paths, symbols and architectures",
+    "init": "write a project with a custom operator, which builds with buildkit",
     "graph": "print the native targets, their dependencies and their visibility",
     "ci-matrix": "print the CI matrix that the compatibility table allows",
 }

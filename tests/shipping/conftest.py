@@ -27,6 +27,7 @@ def buildkit(capsys):
     bootstrap.ensure_dependencies(["--offline", "--no-deps"])
 
     def run(*arguments):
+        capsys.readouterr()
         status = cli.main([*map(str, arguments), "--json"])
         return status, json.loads(capsys.readouterr().out)
 
