@@ -1,3 +1,5 @@
+find_package(Threads REQUIRED)
+
 if(WIN32)
   set(platform platform_windows.cpp pe_binding_windows.cpp)
 else()
@@ -21,6 +23,7 @@ buildkit_library(
   shape_conditions.cpp
   tensor.cpp
   tensor_shims.cpp
+  threads.cpp
   weights.cpp
   ${platform}
   EXPORTED_DEPS
@@ -28,6 +31,7 @@ buildkit_library(
   torch::shim_headers
   DEPS
   custom_operator
+  Threads::Threads
   ${CMAKE_DL_LIBS}
   VISIBILITY
   //backends/...

@@ -1,6 +1,7 @@
 // What a compiled model imports, and the state that those functions share with the delegate.
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <exception>
 #include <map>
@@ -31,6 +32,7 @@ struct Context {
 
   // Operators may time their candidate kernels. True during a handle's first run.
   bool may_tune = true;
+  std::chrono::nanoseconds tuning_time{};
 
   // torch 2.11 never deletes the handles that it makes while binding weights; later versions do.
   bool binding_weights = false;

@@ -208,9 +208,11 @@ std::vector<Tensor> CompiledModel::run(const std::vector<Tensor>& inputs) {
     slots.handles[i] = reinterpret_cast<AtenTensorHandle>(new Handle{input});
   }
   AtenTensorHandle* results = slots.handles.data() + input_count_;
+  context_.device.mark(kWholeModel);
   invoke("run the model", entry_->run, container_->handle, slots.handles.data(), input_count_,
          results, output_count_, static_cast<AOTInductorStreamHandle>(context_.device.stream()),
          nullptr);
+  context_.device.mark("");
   context_.may_tune = false;
   std::vector<Tensor> outputs;
   for (size_t i = 0; i < output_count_; ++i) {

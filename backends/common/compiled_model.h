@@ -41,6 +41,9 @@ class CompiledModel {
   // Queues one run on the device. The outputs are scratch memory, or views of the inputs.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
 
+  // A function of the model's, or of a library that it links. Null if there is none.
+  void* find(const char* symbol) const { return library_.find(symbol); }
+
   // Whether any run so far did part of its work on the host.
   bool uses_host() const { return context_.used_host; }
 

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "common/etensor.h"
+#include "common/threads.h"
 
 namespace executorch_aoti {
 namespace {
@@ -64,8 +65,12 @@ et::Result<et::DelegateHandle*> Delegate::init(et::BackendInitContext& context,
   std::unique_ptr<Executable> executable;
   const ErrorCode status = reporting([&] {
     const char* method = context.get_method_name();
+    std::unique_ptr<Device> device = open_device(device_index(specs));
+    device->allows_tf32 = spec_value(specs, "tf32", "") == "on";
+    device->threads = current_observer && current_observer->threads ? *current_observer->threads
+                                                                    : default_threads();
     executable = std::make_unique<Executable>(
-        open_device(device_index(specs)), abi_,
+        std::move(device), abi_,
         std::string_view(static_cast<const char*>(processed->data()), processed->size()),
         spec_value(specs, "method_name", method ? method : ""),
         NamedData(context.get_named_data_map(), data_file(specs)),

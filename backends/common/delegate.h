@@ -20,6 +20,7 @@ static_assert(sizeof(kStockBackendId) == sizeof(kPrivateStockBackendId));
 struct Observer {
   std::optional<int> device_index;  // Overrides the program's own choice.
   std::string data_file;            // Overrides the name used in messages.
+  std::optional<int> threads;
   std::vector<SharedLibrary> kernel_libraries;
   std::vector<Executable*> loaded;
   std::exception_ptr failure;

@@ -6,6 +6,7 @@
 
 #include "common/queue.h"
 #include "common/tensor.h"
+#include "common/timeline.h"
 
 namespace executorch_aoti {
 
@@ -47,6 +48,17 @@ class Device {
     queue_ = shared;
   }
 
+  // Products and convolutions of float32 may round their operands to TF32.
+  bool allows_tf32 = false;
+  int threads = 1;               // The most that work on the host may use.
+  Timeline* timeline = nullptr;  // Set while a call is profiled.
+
+  void mark(const char* kernel, const char* layers = "") {
+    if (!timeline) return;
+    timeline->push_back({kernel, layers, 0});
+    stamp();
+  }
+
   virtual Place place() const = 0;
   virtual int index() const { return 0; }
   virtual void* stream() const { return nullptr; }
@@ -64,6 +76,9 @@ class Device {
   // Memory that outlives calls, and memory for use within one call.
   virtual Memory allocate(size_t bytes) = 0;
   virtual Memory scratch(size_t bytes) = 0;
+
+  // Host memory that inputs are read from at the least cost.
+  virtual Memory allocate_input(size_t bytes) const { return allocate_host(bytes); }
 
   // Between any layouts and places. Host memory may be reused as soon as this returns.
   virtual void copy(const Tensor& to, const Tensor& from) = 0;
@@ -99,6 +114,9 @@ class Device {
   }
 
  private:
+  // Gives the last mark its time, now or by the end of the call.
+  virtual void stamp() = 0;
+
   std::shared_ptr<Queue> queue_;
 };
 

@@ -23,7 +23,7 @@ class Executable {
   // Keeps the program's weights and queue alive, so that this handle can be loaded anew.
   std::shared_ptr<void> instance() const { return instance_; }
 
-  const Device& device() const { return *device_; }
+  Device& device() const { return *device_; }
   size_t input_count() const { return model_->input_count(); }
   const InputRule& input_rule(size_t index) const { return input_rules_[index]; }
   size_t output_count() const { return model_->output_count(); }

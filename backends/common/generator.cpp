@@ -2,12 +2,7 @@
 
 #include <random>
 
-#ifdef _WIN32
-#include <process.h>
-#define getpid _getpid
-#else
-#include <unistd.h>
-#endif
+#include "common/platform.h"
 
 namespace executorch_aoti {
 
@@ -17,11 +12,11 @@ void seed_generator(Device& device, uint64_t seed) {
   if (!queue.random_counter) queue.random_counter = device.allocate(sizeof(counter));
   device.copy(Tensor::borrow(queue.random_counter.get(), {}, {}, DType::k_uint64, device.place()),
               Tensor::borrow(&counter, {}, {}, DType::k_uint64, Place::kHost));
-  queue.seeded_process = getpid();
+  queue.seeded_process = process_id();
 }
 
 uint64_t* random_counter(Device& device) {
-  if (device.queue().seeded_process != getpid()) {
+  if (device.queue().seeded_process != process_id()) {
     std::random_device entropy;
     seed_generator(device, uint64_t{entropy()} << 32 | entropy());
   }

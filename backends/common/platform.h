@@ -43,6 +43,11 @@ bool is_library_loaded(const std::string& part);
 // A symbol that the program, or a library that it links, exports. Null if there is none.
 void* find_in_process(const char* symbol);
 
+int64_t process_id();
+
+// How many cores this process may keep busy, by its affinity and its container's quota.
+int usable_cores();
+
 inline bool is_python_process() { return find_in_process("Py_IsInitialized") != nullptr; }
 
 }  // namespace executorch_aoti

@@ -1,13 +1,16 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <thread>
 
 #include "common/elf_binding.h"
 #include "common/failure.h"
@@ -80,6 +83,30 @@ bool is_cut_short(const std::filesystem::path& path) {
   return false;
 }
 
+// In whole cores. A group's quota binds those below it, and a container sees its own as the root.
+int64_t cpu_quota() {
+  int64_t cores = INT64_MAX;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const size_t colon = line.find(':'), slash = line.find(":/");
+    if (slash == line.npos) continue;
+    const std::string controllers = line.substr(colon + 1, slash - colon - (slash > colon));
+    for (std::filesystem::path group = line.substr(slash + 2);; group = group.parent_path()) {
+      const auto folder = std::filesystem::path("/sys/fs/cgroup") / controllers / group;
+      int64_t quota = 0, period = 0;
+      if (controllers.empty()) {
+        std::ifstream(folder / "cpu.max") >> quota >> period;
+      } else {
+        std::ifstream(folder / "cpu.cfs_quota_us") >> quota;
+        std::ifstream(folder / "cpu.cfs_period_us") >> period;
+      }
+      if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+      if (group.empty()) break;
+    }
+  }
+  return cores;
+}
+
 std::string advice_for(const std::string& reason) {
   if (reason.find("GLIBC") != std::string::npos || reason.find("CXXABI") != std::string::npos) {
     return "It was exported on a newer Linux than this one: export it on one as old as this";
@@ -128,6 +155,15 @@ bool is_library_loaded(const std::string& part) {
     return int{std::strstr(library->dlpi_name, static_cast<const char*>(wanted)) != nullptr};
   };
   return dl_iterate_phdr(matches, const_cast<char*>(part.c_str())) != 0;
+}
+
+int64_t process_id() { return getpid(); }
+
+int usable_cores() {
+  cpu_set_t allowed;
+  const bool is_known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+  const int64_t cores = is_known ? CPU_COUNT(&allowed) : std::thread::hardware_concurrency();
+  return static_cast<int>(std::max<int64_t>(std::min(cores, cpu_quota()), 1));
 }
 
 void* find_in_process(const char* symbol) { return dlsym(RTLD_DEFAULT, symbol); }

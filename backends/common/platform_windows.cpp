@@ -3,6 +3,7 @@
 #include <psapi.h>
 
 #include <algorithm>
+#include <bitset>
 #include <chrono>
 #include <filesystem>
 #include <mutex>
@@ -186,6 +187,16 @@ bool is_library_loaded(const std::string& part) {
   return std::ranges::any_of(loaded_modules(), [&](HMODULE module) {
     return utf8(file_of(module).filename()).find(part) != std::string::npos;
   });
+}
+
+int64_t process_id() { return GetCurrentProcessId(); }
+
+int usable_cores() {
+  DWORD_PTR allowed = 0, present = 0;
+  GetProcessAffinityMask(GetCurrentProcess(), &allowed, &present);
+  // There is no mask for a process whose threads are in several groups of processors.
+  return static_cast<int>(allowed ? std::bitset<64>(allowed).count()
+                                  : GetActiveProcessorCount(ALL_PROCESSOR_GROUPS));
 }
 
 void* find_in_process(const char* symbol) {

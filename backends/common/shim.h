@@ -14,6 +14,9 @@ extern "C" AOTITorchError aoti_torch_custom_operator(const char*, const AtenTens
                                                      const int64_t*, int64_t, const double*,
                                                      int64_t, void*);
 
+// Our exporter calls this before each kernel: see timeline.h.
+extern "C" AOTITorchError aoti_torch_mark(const char* kernel, const char* layers);
+
 namespace executorch_aoti {
 
 Context*& current_context();

@@ -281,6 +281,10 @@ void aoti_torch_check(bool condition, const char*, const char*, uint32_t, const 
   if (!condition) throw std::runtime_error(message ? message : "a check failed");
 }
 
+AOTITorchError aoti_torch_mark(const char* kernel, const char* layers) {
+  return shim([&] { device().mark(kernel, layers); });
+}
+
 void aoti_torch_warn(const char*, const char*, uint32_t, const char* message) {
   ET_LOG(Info, "AOTInductor: %s", message);
 }

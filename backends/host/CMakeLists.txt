@@ -23,6 +23,7 @@ buildkit_library(
   blas.cpp
   convolution.cpp
   host_device.cpp
+  quantized_linear.cpp
   scan.cpp
   shims.cpp
   vector_math_${system}.cpp

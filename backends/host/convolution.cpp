@@ -1,10 +1,11 @@
-// A convolution as matrix products: patches of the input times the filters.
+// A convolution as matrix products, patches of the input times the filters, unless it is depthwise.
 #include "ops/convolution.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "host/blas.h"
+#include "host/host_device.h"
 
 namespace executorch_aoti {
 namespace {
@@ -63,22 +64,20 @@ void finish(const ops::Convolution& conv, const Tensor& out) {
   const T* residuals = conv.residual ? residual.data<T>() : nullptr;
   for (int64_t row = 0, end = out.numel(); row < end; row += filters) {
     for (int64_t f = 0; f < filters; ++f) {
-      const T sum =
-          values[row + f] + (biases ? biases[f] : 0) + (residuals ? residuals[row + f] : 0);
-      values[row + f] = conv.relu && sum < 0 ? 0 : sum;
+      values[row + f] += (biases ? biases[f] : 0) + (residuals ? residuals[row + f] : 0);
     }
   }
+  // ReLU gets a loop of its own, which the compiler can then vectorise.
+  const auto activate_all = [&](ops::Activation kind) {
+    for (int64_t i = 0, end = out.numel(); i < end; ++i) values[i] = ops::activate(values[i], kind);
+  };
+  if (conv.activation == ops::Activation::kRelu) return activate_all(ops::Activation::kRelu);
+  if (conv.activation != ops::Activation::kNone) activate_all(conv.activation);
 }
 
-Tensor convolve(ops::Convolution conv) {
-  const DType result_dtype = conv.input.dtype;
-  const DType dtype = blas_dtype(result_dtype);
-  const Tensor out = device().empty(conv.output_sizes(), dtype);
-  if (out.numel() == 0) return device().dense(out, result_dtype);
-  conv.input = device().dense(conv.input, dtype);
-  conv.weight = device().dense(conv.weight, dtype);
+void multiply_patches(ops::Convolution conv, const Tensor& out) {
+  const DType dtype = out.dtype;
   if (conv.stride.size() == 2) add_depth(conv);
-
   const Shape sizes = conv.output_sizes();
   const int64_t filters = sizes.back();
   const int64_t per_group = filters / conv.groups;
@@ -99,11 +98,48 @@ Tensor convolve(ops::Convolution conv) {
                nullptr, 0, 1);
     }
   }
-  dtype == DType::k_float32 ? finish<float>(conv, out) : finish<double>(conv, out);
+}
+
+template <class T>
+void sum_by_channel(const ops::Convolution& conv, const Tensor& out) {
+  const ops::Axis y = conv.axis(0), x = conv.axis(1);
+  const int64_t channels = out.sizes[3];
+  host().share(out.sizes[0] * y.out_size, 4 * out.numel() * y.taps * x.taps, [&](int64_t line) {
+    T* sums = out.data<T>() + line * out.strides[1];
+    std::fill_n(sums, out.strides[1], T{});
+    for (int64_t pixel = 0; pixel < x.out_size; ++pixel, sums += channels) {
+      for (int tap = 0; tap < y.taps * x.taps; ++tap) {
+        const int64_t down = line % y.out_size * y.stride - y.padding + tap / x.taps * y.dilation;
+        const int64_t right = pixel * x.stride - x.padding + tap % x.taps * x.dilation;
+        if (down < 0 || down >= y.size || right < 0 || right >= x.size) continue;
+        const T* values = conv.input.data<T>() +
+                          ((line / y.out_size * y.size + down) * x.size + right) * channels;
+        const T* weights = conv.weight.data<T>() + tap * channels;
+        for (int64_t c = 0; c < channels; ++c) sums[c] += values[c] * weights[c];
+      }
+    }
+  });
+}
+
+template <bool kIsDepthwise>
+Tensor convolve(ops::Convolution conv) {
+  const DType result_dtype = conv.input.dtype;
+  const DType dtype = blas_dtype(result_dtype);
+  conv.input = device().dense(conv.input, dtype);
+  conv.weight = device().dense(conv.weight, dtype);
+  if (kIsDepthwise) conv.weight = conv.weight.transpose(0, 3);
+  const Tensor out = device().empty(conv.output_sizes(), dtype);
+  if (out.numel() == 0) return device().dense(out, result_dtype);
+  const bool is_float = dtype == DType::k_float32;
+  kIsDepthwise ? (is_float ? sum_by_channel<float> : sum_by_channel<double>)(conv, out)
+               : multiply_patches(conv, out);
+  (is_float ? finish<float> : finish<double>)(conv, out);
   return device().dense(out, result_dtype);
 }
 
 }  // namespace
 }  // namespace executorch_aoti
 
-AOTI_CONVOLUTION_SHIM(aoti_torch_cpu_convolution_nhwc, convolve)
+AOTI_CONVOLUTION_SHIM(aoti_torch_cpu_convolution_nhwc, convolve<false>)
+AOTI_CONVOLUTION_SHIM(aoti_torch_cpu_depthwise_convolution, convolve<true>)
+AOTI_CONVOLUTION_SHIM(aoti_torch_cpu_fused_convolution, convolve<false>)

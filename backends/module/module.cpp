@@ -48,7 +48,7 @@ SharedLibrary open_kernels(const fs::path& path) {
 }  // namespace
 
 Module::Module(const fs::path& path, std::optional<fs::path> data, std::optional<int> gpu,
-               const std::vector<fs::path>& libraries)
+               const std::vector<fs::path>& libraries, std::optional<int> threads)
     : program_(with_runtime(path)), outlines_(read_outlines(program_.flatbuffer())) {
   const fs::path data_path = data ? *data : data_path_for(path, outlines_);
   if (data || fs::exists(data_path)) data_.emplace(data_path);
@@ -64,6 +64,7 @@ Module::Module(const fs::path& path, std::optional<fs::path> data, std::optional
 
   Observer observer;
   observer.device_index = gpu;
+  observer.threads = threads;
   observer.data_file = data_path.string();
   for (const fs::path& each : libraries) observer.kernel_libraries.push_back(open_kernels(each));
   for (const MethodOutline& outline : outlines_) {
@@ -98,6 +99,39 @@ std::vector<Value> Module::run(const std::string& method, std::vector<Value> inp
                                void* caller_stream) {
   const std::lock_guard lock(mutex_);
   return find(method).run(std::move(inputs), caller_stream);
+}
+
+Timeline Module::profile(const std::string& name, std::vector<Value> inputs, void* caller_stream) {
+  const std::lock_guard lock(mutex_);
+  Method& method = find(name);
+  const std::vector<Executable*>& executables = method.executables();
+  const auto record_in = [&](Timeline* timeline) {
+    for (Executable* executable : executables) executable->device().timeline = timeline;
+  };
+  Timeline timeline;
+  const std::shared_ptr<void> recording(nullptr, [&](void*) { record_in(nullptr); });
+  record_in(&timeline);
+  method.run(std::move(inputs), caller_stream);
+  return timeline;
+}
+
+Tensor Module::pinned(const Tensor& like) {
+  AOTI_CHECK(like.place == Place::kHost, InvalidArgument,
+             "a tensor on the GPU needs no pinning. Pass it as it is");
+  const std::lock_guard lock(mutex_);
+  const auto allocate = [&](size_t bytes) {
+    for (auto& [name, method] : methods_) {
+      for (Executable* executable : method.executables()) {
+        if (executable->device().place() == Place::kCuda)
+          return executable->device().allocate_input(bytes);
+      }
+    }
+    return allocate_host(bytes);
+  };
+  Tensor copy =
+      make_tensor(like.sizes, contiguous_strides(like.sizes), like.dtype, Place::kHost, allocate);
+  copy_on_host(copy, like);
+  return copy;
 }
 
 void Module::wait() {

@@ -11,15 +11,23 @@ namespace executorch_aoti {
 class Module {
  public:
   // Without `data`, looks beside the program. Without `gpu`, uses the one that the program names.
-  // `libraries` hold the kernels of its custom operators.
+  // `libraries` hold the kernels of its custom operators. `threads` bounds its work on the host.
   Module(const std::filesystem::path& path, std::optional<std::filesystem::path> data,
-         std::optional<int> gpu, const std::vector<std::filesystem::path>& libraries = {});
+         std::optional<int> gpu, const std::vector<std::filesystem::path>& libraries = {},
+         std::optional<int> threads = std::nullopt);
 
   std::vector<std::string> method_names() const;
   const std::vector<Method::Parameter>& parameters(const std::string& method);
   std::string_view signature(const std::string& method) { return find(method).signature(); }
   std::vector<Value> run(const std::string& method, std::vector<Value> inputs,
                          void* caller_stream = nullptr);
+
+  // One call, step by step.
+  Timeline profile(const std::string& method, std::vector<Value> inputs, void* caller_stream);
+
+  // A copy of a host tensor, in the memory that calls read fastest.
+  Tensor pinned(const Tensor& like);
+
   void reset();
   void seed(uint64_t seed);
 

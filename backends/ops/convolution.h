@@ -1,12 +1,17 @@
 #pragma once
 
 #include "common/shim.h"
+#include "ops/activation.h"
 
 namespace executorch_aoti::ops {
 
-// The arguments of executorch_aoti::convolution_nhwc, which the exporter makes of every
-// convolution: relu(conv(input, weight) + bias + residual), with channels last in every tensor,
-// and two or three spatial dimensions.
+// One spatial dimension of a convolution.
+struct Axis {
+  int size = 1, out_size = 1, taps = 1, stride = 1, padding = 0, dilation = 1;
+};
+
+// What the exporter makes of every convolution: activation(conv(input, weight) + bias + residual),
+// with channels last in every tensor, and two or three spatial dimensions.
 struct Convolution {
   Tensor input;   // [batch, space..., channels]
   Tensor weight;  // [filters, space..., channels / groups]
@@ -16,7 +21,7 @@ struct Convolution {
   Shape padding;
   Shape dilation;
   int64_t groups;
-  bool relu;
+  Activation activation;
 
   Shape output_sizes() const {
     Shape sizes{input.sizes[0]};
@@ -30,7 +35,21 @@ struct Convolution {
     sizes.push_back(weight.sizes[0]);
     return sizes;
   }
+
+  Axis axis(int d) const {
+    AOTI_CHECK(input.sizes[d + 1] + 2 * padding[d] <= INT32_MAX / 2, NotSupported,
+               "a convolution's input, ", to_string(input.sizes), ", is too long. Split it");
+    return {int(input.sizes[d + 1]),  int(output_sizes()[d + 1]),
+            int(weight.sizes[d + 1]), int(stride[d]),
+            int(padding[d]),          int(dilation[d])};
+  }
 };
+
+inline Activation known_activation(int32_t code) {
+  AOTI_CHECK(code >= 0 && code < static_cast<int32_t>(Activation::kCount), NotSupported,
+             "the program has an activation that this delegate lacks. Install a newer one");
+  return static_cast<Activation>(code);
+}
 
 }  // namespace executorch_aoti::ops
 
@@ -38,16 +57,19 @@ struct Convolution {
   AOTITorchError name(AtenTensorHandle input, AtenTensorHandle weight, AtenTensorHandle* bias, \
                       AtenTensorHandle* residual, const int64_t* stride, int64_t rank,         \
                       const int64_t* padding, int64_t, const int64_t* dilation, int64_t,       \
-                      int64_t groups, int32_t relu, AtenTensorHandle* result)
+                      int64_t groups, int32_t activation, AtenTensorHandle* result)
 
-// Defines a flavour's shim over `Tensor convolve(ops::Convolution)`.
-#define AOTI_CONVOLUTION_SHIM(name, convolve)                                                    \
-  extern "C" AOTI_CONVOLUTION_SIGNATURE(name) {                                                  \
-    using namespace executorch_aoti;                                                             \
-    return shim([&] {                                                                            \
-      *result = new_handle(convolve({tensor_of(input), tensor_of(weight), optional_tensor(bias), \
-                                     optional_tensor(residual), Shape(stride, stride + rank),    \
-                                     Shape(padding, padding + rank),                             \
-                                     Shape(dilation, dilation + rank), groups, relu != 0}));     \
-    });                                                                                          \
+// Defines a flavour's shim over `Tensor convolve(ops::Convolution)`. There are three of each:
+// - fused_convolution;
+// - convolution_nhwc, its name in programs that know no activation but ReLU;
+// - depthwise_convolution, with one filter for each channel, stored as [1, y, x, channels].
+#define AOTI_CONVOLUTION_SHIM(name, convolve)                                                     \
+  extern "C" AOTI_CONVOLUTION_SIGNATURE(name) {                                                   \
+    using namespace executorch_aoti;                                                              \
+    return shim([&] {                                                                             \
+      *result = new_handle(convolve(                                                              \
+          {tensor_of(input), tensor_of(weight), optional_tensor(bias), optional_tensor(residual), \
+           Shape(stride, stride + rank), Shape(padding, padding + rank),                          \
+           Shape(dilation, dilation + rank), groups, ops::known_activation(activation)}));        \
+    });                                                                                           \
   }

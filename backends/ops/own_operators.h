@@ -1,5 +1,5 @@
 // The C signatures of the exporter's operators that both flavours share. _export/operators.py says
-// what each computes, and ops/fallback_shims.h defines them.
+// what each computes, and ops/fallback_shims.h defines most.
 #pragma once
 
 #include "common/shim.h"
@@ -7,6 +7,9 @@
 #define AOTI_DECLARE_OWN_OPERATORS(device)                                                       \
   AOTITorchError aoti_torch_##device##_checked(AtenTensorHandle, int64_t, int64_t, const char*,  \
                                                AtenTensorHandle*);                               \
+  AOTITorchError aoti_torch_##device##_quantized_linear(AtenTensorHandle, AtenTensorHandle,      \
+                                                        AtenTensorHandle*, AtenTensorHandle*,    \
+                                                        AtenTensorHandle*);                      \
   AOTITorchError aoti_torch_##device##_fourier(AtenTensorHandle, int32_t, AtenTensorHandle*);    \
   AOTITorchError aoti_torch_##device##_surviving_boxes(AtenTensorHandle, double,                 \
                                                        AtenTensorHandle*);                       \

@@ -73,9 +73,9 @@ nb::object to_dlpack(const Tensor& tensor, std::optional<int> gpu) {
       on_gpu ? *gpu : 0));
 }
 
-nb::list run(Module& module, const std::string& method, const nb::list& arguments,
-             uintptr_t stream) {
-  std::vector<nb::ndarray<nb::ro>> keep_alive;
+using Arrays = std::vector<nb::ndarray<nb::ro>>;
+
+std::vector<Value> borrow_all(const Module& module, const nb::list& arguments, Arrays& keep_alive) {
   std::vector<Value> inputs;
   for (nb::handle argument : arguments) {
     if (argument.is_none()) {
@@ -96,6 +96,36 @@ nb::list run(Module& module, const std::string& method, const nb::list& argument
       inputs.emplace_back(borrow(keep_alive.back(), inputs.size(), module.gpu()));
     }
   }
+  return inputs;
+}
+
+nb::list profile(Module& module, const std::string& method, const nb::list& arguments,
+                 uintptr_t stream) {
+  Arrays keep_alive;
+  std::vector<Value> inputs = borrow_all(module, arguments, keep_alive);
+  Timeline timeline;
+  {
+    const nb::gil_scoped_release released;
+    timeline = module.profile(method, std::move(inputs), reinterpret_cast<void*>(stream));
+  }
+  nb::list marks;
+  for (const Mark& mark : timeline)
+    marks.append(nb::make_tuple(mark.kernel, mark.layers, mark.nanoseconds));
+  return marks;
+}
+
+nb::object pinned(Module& module, const nb::list& arguments) {
+  Arrays keep_alive;
+  const Value input = borrow_all(module, arguments, keep_alive).at(0);
+  AOTI_CHECK(std::holds_alternative<Tensor>(input), InvalidArgument,
+             "only a tensor or an array can be pinned");
+  return to_dlpack(module.pinned(std::get<Tensor>(input)), module.gpu());
+}
+
+nb::list run(Module& module, const std::string& method, const nb::list& arguments,
+             uintptr_t stream) {
+  Arrays keep_alive;
+  std::vector<Value> inputs = borrow_all(module, arguments, keep_alive);
   std::vector<Value> outputs;
   {
     const nb::gil_scoped_release released;
@@ -155,10 +185,13 @@ NB_MODULE(_native, m) {
 
   nb::class_<Module>(m, "Module")
       .def(nb::init<const std::filesystem::path&, std::optional<std::filesystem::path>,
-                    std::optional<int>, const std::vector<std::filesystem::path>&>(),
+                    std::optional<int>, const std::vector<std::filesystem::path>&,
+                    std::optional<int>>(),
            nb::arg("path"), nb::arg("data").none(), nb::arg("gpu").none(), nb::arg("libraries"),
-           nb::call_guard<nb::gil_scoped_release, Utf8Paths>())
+           nb::arg("threads").none(), nb::call_guard<nb::gil_scoped_release, Utf8Paths>())
       .def("run", run)
+      .def("profile", profile)
+      .def("pinned", pinned)
       .def("signature",
            [](Module& module, const std::string& method) {
              const std::string_view json = module.signature(method);

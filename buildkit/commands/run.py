@@ -20,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     job("--prompt", metavar="TEXT", help="stream a language model's answer; - reads it from stdin")
     job("--audio", type=flags.path, metavar="FILE.wav", help="stream Whisper's transcript")
     job("--repeat", type=flags.count, metavar="N", help="time N calls (default: a second's worth)")
+    job("--profile", action="store_true", help="show the time of each kernel and layer")
+    add("--trace", type=flags.path, metavar="FILE.json", help="write the profile as a Chrome trace")
     add("--raw", action="store_true", help="continue the prompt as it is, with no chat template")
     add("--language", metavar="CODE", help="what is spoken, as in en (default: the model's guess)")
     add(
@@ -29,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="stop after N tokens (default: when the model does, or its cache is full)",
     )
     add("--device", type=flags.device, metavar="cuda:N", help="the GPU to use")
+    add("--threads", type=flags.count, metavar="N", help="the most to use on the host")
     flags.add_library(parser)
     flags.add_env(parser)
     flags.add_json(parser)
@@ -37,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
     has_prompt, has_audio = arguments.prompt is not None, arguments.audio is not None
     for flag, is_idle, needs in (
+        ("--trace", arguments.trace and not arguments.profile, "--profile"),
         ("--raw", arguments.raw and not has_prompt, "--prompt"),
         ("--language", arguments.language is not None and not has_audio, "--audio"),
         ("--max-tokens", arguments.max_tokens and not (has_prompt or has_audio), "--prompt"),
@@ -68,6 +72,12 @@ def _show_times(result: dict[str, Any]) -> None:
         )
 
 
+def _show_profiles(result: dict[str, Any]) -> None:
+    for call in result["profiles"]:
+        console.say(f"{printable(call['method'])}({', '.join(map(str, call['shapes']))}):")
+        print(*map(printable, call["table"].splitlines()), sep="\n")
+
+
 def _show_rate(result: dict[str, Any], most: int | None) -> None:
     count, rate = len(result["tokens"]), result["tokens_per_second"]
     line = f"{count} tokens on {result['device']}: the first after {_time(result['first_seconds'])}"
@@ -81,9 +91,10 @@ def run(arguments: argparse.Namespace) -> int:
     _refuse_idle_flags(arguments)
     folder, python = _folder(arguments.folder), probe_python(target_prefix(arguments.env))
     find_installation(python)
-    names = ("prompt", "raw", "language", "max_tokens", "repeat", "device")
+    names = ("prompt", "raw", "language", "max_tokens", "repeat", "device", "threads", "profile")
     request = {name: getattr(arguments, name) for name in names}
     request |= {"folder": str(folder), "audio": arguments.audio and str(arguments.audio)}
+    request["trace"] = arguments.trace and str(arguments.trace)
     request["libraries"] = list(map(str, arguments.library))
     if arguments.prompt == "-":
         request["prompt"] = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
@@ -98,6 +109,8 @@ def run(arguments: argparse.Namespace) -> int:
         _show_rate(result, arguments.max_tokens)
     if arguments.json:
         print(json.dumps({"format": 1, **result}, indent=2))
+    elif "profiles" in result:
+        _show_profiles(result)
     elif "calls" in result:
         _show_times(result)
     return 0

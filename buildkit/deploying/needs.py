@@ -18,8 +18,10 @@ from buildkit.deploying.own_files import OwnFile
 from buildkit.programs.export import Export
 
 # The shims that load one of NVIDIA's libraries when they are first called.
-_CUBLAS_SHIM = re.compile(r"aoti_torch_cuda_(addmm|mm|bmm|baddbmm)_out")
-_CUDNN_SHIM = "aoti_torch_cuda_convolution_nhwc"
+_CUBLAS_SHIM = re.compile(
+    r"aoti_torch_cuda_((addmm|mm|bmm|baddbmm)_out|narrow_product|quantized_linear)"
+)
+_CUDNN_SHIMS = {"aoti_torch_cuda_convolution_nhwc", "aoti_torch_cuda_fused_convolution"}
 _OPTIONAL_CUDNN_SHIM = "aoti_torch_cuda_attention"
 _CUDNN_PART = re.compile(
     r"lib(cudnn\w*|cublasLt|nvrtc)\.so\.\d+|libnvrtc-builtins\.so\.\d+\.\d+"
@@ -46,7 +48,7 @@ def _loaded_on_demand(export: Export, installation: Installation) -> list[str]:
             names.append(f"cublasLt64_{major}.dll" if windows else f"libcublasLt.so.{major}")
         cudnn = "cudnn_graph64_9.dll" if windows else "libcudnn_graph.so.9"
         installed = libraries.find_library(cudnn, installation.library_folders)
-        if _CUDNN_SHIM in shims or (_OPTIONAL_CUDNN_SHIM in shims and installed):
+        if _CUDNN_SHIMS & shims or (_OPTIONAL_CUDNN_SHIM in shims and installed):
             names.append(cudnn)
     return names
 

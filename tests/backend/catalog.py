@@ -58,6 +58,30 @@ def half_operators(device):
     return of_cases(m.Together(*parts))
 
 
+def of_kernels(kind, dtype, **options):
+    from tests.backend import kernel_models
+
+    return of_cases(getattr(kernel_models, kind)(dtype), **options)
+
+
+# Each takes a path of its own in each type, and small exports run side by side.
+KERNEL_CASES = {
+    f"{name}_{str(dtype).removeprefix('torch.')}": (kind, dtype)
+    for name, kind in [
+        ("mobile", "MobileConvolutions"),
+        ("long_attention", "LongAttention"),
+        ("quantized", "Quantized"),
+    ]
+    for dtype in (torch.float32, torch.bfloat16, torch.float16)
+}
+ENTRIES |= {name: lambda _, case=case: of_kernels(*case) for name, case in KERNEL_CASES.items()}
+
+
+@entry
+def tf32(device):
+    return of_kernels("Wide", torch.float32, tf32=True)
+
+
 @entry
 def own_kernels(device):
     """racecheck 13.0 ends in an internal error on a program with the vendors' bfloat16 kernels."""

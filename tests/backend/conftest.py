@@ -52,7 +52,8 @@ def exported(request, tmp_path_factory):
 
     for item in request.session.items:
         if not item.get_closest_marker("skip"):
-            for name in catalog.ENTRIES.keys() & getattr(item, "fixturenames", ()):
+            chosen = getattr(item, "callspec", None) and item.callspec.params.get("program")
+            for name in catalog.ENTRIES.keys() & {*getattr(item, "fixturenames", ()), chosen}:
                 start(name, device_of(item))
     yield lambda name, device: Program(name, device, start(name, device).result())
     pool.shutdown(cancel_futures=True)
@@ -66,6 +67,12 @@ def device_of(item):
 def device(request):
     """Runs a test on both flavours. Without it, a test's programs follow its gpu marker."""
     return request.param
+
+
+@pytest.fixture
+def program(request, exported):
+    """The entry that an indirect parameter names."""
+    return exported(request.param, device_of(request.node))
 
 
 def fixture_for(name):

@@ -103,6 +103,17 @@ def test_recorded_calls_are_timed_and_verified(device, chat):
     assert result_of("verify", "--program", chat.path.parent)["device"] == device
 
 
+def test_a_profile_is_a_table_and_a_trace(device, chat, tmp_path):
+    done = buildkit(
+        "run", chat.path, "--profile", "--trace", tmp_path / "trace.json", "--threads", 1
+    )
+    assert done.stdout.count(" total") == 2 and "mlp.down_proj" in done.stdout, done.stderr
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert any(event["name"].endswith("lm_head") for event in events)
+    refused = buildkit("run", chat.path, "--profile", "--trace", tmp_path / "absent" / "trace.json")
+    assert refused.returncode == 2 and "cannot write" in refused.stderr
+
+
 def test_a_program_without_records_is_timed_on_ones(forms):
     done = buildkit("run", forms.path.parent, "--repeat", 1)
     assert "inputs of ones" in done.stdout and "saved([4], [8]): " in done.stdout

@@ -197,6 +197,9 @@ def cuda_export(program, tmp_path):
     [
         ("aoti_torch_cuda_sort_stable", set()),
         ("aoti_torch_cuda_addmm_out", {"libcublasLt"}),
+        ("aoti_torch_cuda_quantized_linear", {"libcublasLt"}),
+        ("aoti_torch_cuda_depthwise_convolution", set()),
+        ("aoti_torch_cuda_fused_convolution", {"libcudnn_graph", "libcublasLt"}),
         ("aoti_torch_cuda_convolution_nhwc", {"libcudnn_graph", "libcublasLt"}),
     ],
 )

@@ -1,5 +1,3 @@
-find_package(Threads REQUIRED)
-
 buildkit_library(
   aoti_cuda_backend
   SHARED
@@ -10,13 +8,13 @@ buildkit_library(
   cuda_queue.cpp
   device_allocator.cpp
   graph_cache.cpp
+  timestamps.cu
   weight_upload.cpp
   DEPS
   aoti_common
   aoti_cuda_kernels
   aoti_cuda_shims
   cuda_allocator
-  Threads::Threads
   EXPORTED_DEPS
   executorch::runtime
   CUDA_OPTIONS

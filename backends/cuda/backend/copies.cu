@@ -1,4 +1,8 @@
+#include <atomic>
+#include <thread>
+
 #include "common/copy.h"
+#include "common/threads.h"
 #include "cuda/backend/copies.h"
 #include "cuda/kernels/launch.cuh"
 
@@ -7,6 +11,8 @@ namespace {
 
 // Up to here a kernel is quicker than the copy engine, whose hand-overs cost microseconds.
 constexpr size_t kLargestKernelCopy = 384 << 10;
+constexpr size_t kUploadPiece = 256 << 10;
+constexpr int kMostUploadThreads = 8;  // These fill the bus.
 constexpr int64_t kShortestRowForEngine = 4096;
 
 struct CopyChunk {
@@ -41,6 +47,38 @@ void copy_on_device(const Tensor& to, const Tensor& from, cudaStream_t stream) {
   } else {
     ops::copy_elements(DeviceLoop{stream}, to, from);
   }
+}
+
+bool is_pinned(const void* data) {
+  cudaPointerAttributes attributes;
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaPointerGetAttributes(&attributes, data));
+  return attributes.type == cudaMemoryTypeHost && attributes.devicePointer == data;
+}
+
+void upload_through(void* staging, void* to, const void* from, size_t bytes, int threads,
+                    cudaStream_t stream) {
+  const auto pieces = static_cast<int64_t>((bytes - 1) / kUploadPiece + 1);
+  std::vector<std::atomic<bool>> is_staged(pieces);
+  int64_t sent = 0;
+  // Only the caller talks to CUDA, and sends at once all that has become ready.
+  const auto send = [&] {
+    const size_t start = sent * kUploadPiece;
+    while (sent < pieces && is_staged[sent]) ++sent;
+    const size_t end = std::min(sent * kUploadPiece, bytes);
+    if (start >= end) return;
+    EXECUTORCH_AOTI_CUDA_CHECK(cudaMemcpyAsync(static_cast<char*>(to) + start,
+                                               static_cast<char*>(staging) + start, end - start,
+                                               cudaMemcpyHostToDevice, stream));
+  };
+  const auto caller = std::this_thread::get_id();
+  share_out(pieces, std::min(threads, kMostUploadThreads), [&](int64_t piece) {
+    const size_t start = piece * kUploadPiece;
+    std::memcpy(static_cast<char*>(staging) + start, static_cast<const char*>(from) + start,
+                std::min(kUploadPiece, bytes - start));
+    is_staged[piece] = true;
+    if (std::this_thread::get_id() == caller) send();
+  });
+  send();
 }
 
 bool download_rows(void* to, const Tensor& from, cudaStream_t stream) {

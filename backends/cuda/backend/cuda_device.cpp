@@ -13,8 +13,12 @@ namespace {
 
 constexpr size_t kInputAlignment = 256;
 
-// The driver stages a large input faster than we do, and skips that if it is pinned already.
-constexpr size_t kLargestStagedInput = 384 << 10;
+// Small inputs are staged together. A large one goes up in pieces, and past this much pinned
+// memory through the driver's own.
+constexpr size_t kLargestTinyInput = 32
+                                     << 10;  // Staging it costs less than asking if it is pinned.
+constexpr size_t kLargestSmallInput = 384 << 10;
+constexpr size_t kLargestStagedInput = 256 << 20;
 
 // Pinned memory is scarce, so a caller gets it only for large results, and only this much of it.
 constexpr size_t kSmallestPinnedResult = 64 << 10;
@@ -32,9 +36,13 @@ uint32_t architecture_of(int index) {
 
 size_t room_for(const Tensor& input) { return round_up(input.nbytes(), kInputAlignment); }
 
-bool is_staged(const Tensor& to, const Tensor& from) {
-  return from.place == Place::kHost &&
-         (from.nbytes() <= kLargestStagedInput || !ops::is_byte_copy(to, from));
+enum class Route { kOnDevice, kStaged, kInPieces, kDirect };
+
+Route route_for(const Tensor& to, const Tensor& from) {
+  if (from.place != Place::kHost) return Route::kOnDevice;
+  if (from.nbytes() <= kLargestTinyInput || !ops::is_byte_copy(to, from)) return Route::kStaged;
+  if (from.nbytes() > kLargestStagedInput || is_pinned(from.data())) return Route::kDirect;
+  return from.nbytes() <= kLargestSmallInput ? Route::kStaged : Route::kInPieces;
 }
 
 Tensor from_pool(MemoryPool& pool, const Tensor& like, Place place, cudaStream_t stream) {
@@ -76,6 +84,11 @@ Place CudaDevice::locate(const void* data) const {
   return Place::kCuda;
 }
 
+Memory CudaDevice::allocate_input(size_t bytes) const {
+  const DeviceGuard guard(index_);
+  return allocate_pinned(std::max<size_t>(bytes, 1));
+}
+
 void CudaDevice::copy(const Tensor& to, const Tensor& from) {
   if (to.numel() == 0) return;
   if (to.place == from.place) {
@@ -106,7 +119,9 @@ void CudaDevice::fill_zero(void* data, size_t bytes) {
 std::vector<Tensor> CudaDevice::call(CompiledModel& model, const Call& call) {
   const bool waits = call.results_in != Place::kCuda;
   line().before_call(waits);
+  if (timeline) timestamps_.emplace(timeline->size());
   std::vector<Tensor> outputs = run(model, call);
+  if (timeline) std::exchange(timestamps_, std::nullopt)->collect(*timeline, line().stream());
   line().after_call(waits);
   return outputs;
 }
@@ -120,13 +135,20 @@ std::vector<Tensor> CudaDevice::run(CompiledModel& model, const Call& call) {
       follow(static_cast<cudaStream_t>(call.caller_stream));
     }
     // A call that returns without waiting leaves its upload queued, and the staging memory taken.
+    mark(kCopyInputs);
     const Source source = upload(call.inputs, inputs);
+    mark("");
     if (source != Source::kDevice && call.results_in == Place::kCuda) {
       uploaded_.record(line().stream());
       upload_in_flight_ = true;
       if (source == Source::kCallers) uploaded_.synchronize();
     }
-    return deliver(graphs_.run(model, inputs, line().stream()), call);
+    const auto results =
+        timeline ? run_profiled(model, inputs) : graphs_.run(model, inputs, line().stream());
+    mark(kCopyOutputs);
+    std::vector<Tensor> outputs = deliver(results, call);
+    mark("");
+    return outputs;
   } catch (...) {
     // Queued work may still read the caller's tensors.
     EXECUTORCH_AOTI_CUDA_WARN(cudaStreamSynchronize(line().stream()));
@@ -134,6 +156,16 @@ std::vector<Tensor> CudaDevice::run(CompiledModel& model, const Call& call) {
     queue().raise_fault();  // A bad value is the likelier cause, and must not outlive this call.
     throw;
   }
+}
+
+// In a graph if other calls are, so that the times are not those of launching.
+std::vector<Tensor> CudaDevice::run_profiled(CompiledModel& model,
+                                             const std::vector<Tensor>& inputs) {
+  if (!graphs_.has_graph_for(inputs)) return model.run(inputs);
+  std::vector<Tensor> results;
+  const Graph graph(line().stream(), [&] { results = model.run(inputs); });
+  graph.launch(line().stream());
+  return results;
 }
 
 void CudaDevice::follow(cudaStream_t caller) {
@@ -169,8 +201,10 @@ std::vector<Tensor> CudaDevice::place_inputs(const std::vector<Input>& inputs) {
 CudaDevice::Source CudaDevice::upload(const std::vector<Input>& inputs,
                                       const std::vector<Tensor>& placed) {
   size_t staged_bytes = 0;
+  std::vector<Route> routes;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (is_staged(placed[i], inputs[i].tensor)) staged_bytes += room_for(placed[i]);
+    const Route route = routes.emplace_back(route_for(placed[i], inputs[i].tensor));
+    if (route == Route::kStaged || route == Route::kInPieces) staged_bytes += room_for(placed[i]);
   }
   if (staged_bytes && std::exchange(upload_in_flight_, false)) uploaded_.synchronize();
   staging_.reserve(staged_bytes, allocate_pinned);
@@ -187,7 +221,7 @@ CudaDevice::Source CudaDevice::upload(const std::vector<Input>& inputs,
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& from = inputs[i].tensor;
     if (from.numel() == 0) continue;
-    if (is_staged(placed[i], from)) {
+    if (routes[i] == Route::kStaged) {
       if (begin == end) to = placed[i].data();
       const size_t offset = round_up(end, kInputAlignment);
       end = offset + from.nbytes();
@@ -197,11 +231,14 @@ CudaDevice::Source CudaDevice::upload(const std::vector<Input>& inputs,
       continue;
     }
     flush();
-    if (from.place == Place::kCuda) {
+    if (routes[i] == Route::kOnDevice) {
       copy_on_device(placed[i], from, line().stream());
+    } else if (routes[i] == Route::kInPieces) {
+      upload_through(staging_.at(begin), placed[i].data(), from.data(), from.nbytes(), threads,
+                     line().stream());
+      begin = end += room_for(from);
     } else {
-      EXECUTORCH_AOTI_CUDA_CHECK(cudaMemcpyAsync(placed[i].data(), from.data(), from.nbytes(),
-                                                 cudaMemcpyHostToDevice, line().stream()));
+      copy_bytes(placed[i].data(), from.data(), from.nbytes(), line().stream());
       source = Source::kCallers;
     }
   }

@@ -6,6 +6,7 @@
 #include "common/device.h"
 #include "cuda/backend/cuda_queue.h"
 #include "cuda/backend/graph_cache.h"
+#include "cuda/backend/timestamps.h"
 #include "cuda/kernels/overlap_support.h"
 
 namespace executorch_aoti::cuda {
@@ -25,6 +26,7 @@ class CudaDevice final : public Device {
 
   Memory allocate(size_t bytes) override { return allocate_device(bytes); }
   Memory scratch(size_t bytes) override { return arena_.take(bytes); }
+  Memory allocate_input(size_t bytes) const override;
   void copy(const Tensor& to, const Tensor& from) override;
   void copy_weights(const std::vector<Transfer>& transfers) override;
   void fill_zero(void* data, size_t bytes) override;
@@ -48,6 +50,8 @@ class CudaDevice final : public Device {
 
   CudaQueue& line() const { return static_cast<CudaQueue&>(queue()); }
   std::vector<Tensor> run(CompiledModel& model, const Call& call);
+  std::vector<Tensor> run_profiled(CompiledModel& model, const std::vector<Tensor>& inputs);
+  void stamp() override { timestamps_->queue(timeline->size() - 1, line().stream()); }
   Memory allocate_overflow(size_t bytes);
   void follow(cudaStream_t caller);
   std::vector<Tensor> place_inputs(const std::vector<Input>& inputs);
@@ -66,6 +70,7 @@ class CudaDevice final : public Device {
   MemoryPool device_results_{allocate_device};
   MemoryPool pinned_results_{allocate_pinned};
   GraphCache graphs_;
+  std::optional<Timestamps> timestamps_;
 };
 
 }  // namespace executorch_aoti::cuda

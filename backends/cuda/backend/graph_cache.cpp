@@ -42,6 +42,10 @@ std::vector<Tensor> GraphCache::run(CompiledModel& model, const std::vector<Tens
   return captured->outputs;
 }
 
+bool GraphCache::has_graph_for(const std::vector<Tensor>& inputs) const {
+  return graphs_.count(key_for(inputs)) > 0;
+}
+
 GraphCache::Captured* GraphCache::capture(const Shape& key, CompiledModel& model,
                                           const std::vector<Tensor>& inputs, cudaStream_t stream) {
   const bool full = graphs_.size() >= kMaxGraphs;

@@ -18,6 +18,8 @@ class GraphCache {
   std::vector<Tensor> run(CompiledModel& model, const std::vector<Tensor>& inputs,
                           cudaStream_t stream);
 
+  bool has_graph_for(const std::vector<Tensor>& inputs) const;
+
   // Drops the graphs, and remembers which shapes were seen.
   void clear() { graphs_.clear(); }
 

@@ -29,8 +29,23 @@ inline int compiled_architecture() {
   return known.second;
 }
 
+inline int processors() {
+  int device = 0, count = 0;
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaGetDevice(&device));
+  EXECUTORCH_AOTI_CUDA_CHECK(
+      cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
+  return count;
+}
+
+struct BlockSize {
+  BlockSize(int thread_count, size_t bytes = 0) : threads(thread_count), shared_bytes(bytes) {}
+
+  int threads;
+  size_t shared_bytes;
+};
+
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, void* stream,
+void launch(void (*kernel)(Parameters...), dim3 blocks, BlockSize size, void* stream,
             const Arguments&... arguments) {
   cudaLaunchAttribute overlap = {};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -40,7 +55,8 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, int threads, void* strea
   config.numAttrs =
       compiled_architecture() >= kFirstOverlappingArchitecture && driver_can_overlap();
   config.gridDim = blocks;
-  config.blockDim = threads;
+  config.blockDim = size.threads;
+  config.dynamicSmemBytes = size.shared_bytes;
   config.stream = static_cast<cudaStream_t>(stream);
   EXECUTORCH_AOTI_CUDA_CHECK(cudaLaunchKernelEx(&config, kernel, arguments...));
 }

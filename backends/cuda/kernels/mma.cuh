@@ -57,6 +57,10 @@ __device__ void load_matrices([[maybe_unused]] uint32_t (&out)[4],
 #endif
 }
 
+__device__ inline uint32_t word_of(const uint4& words, int i) {
+  return i == 0 ? words.x : i == 1 ? words.y : i == 2 ? words.z : words.w;
+}
+
 template <class T>
 __device__ uint32_t pack(float low, float high) {
   if constexpr (std::is_same_v<T, __half>) {

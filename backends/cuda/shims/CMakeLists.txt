@@ -2,8 +2,10 @@ buildkit_library(
   aoti_cuda_shims
   SHARED
   SOURCES
-  attention.cu
+  attention_decoding.cu
   attention_shim.cpp
+  attention_tiles.cu
+  depthwise.cu
   driver.cpp
   fallbacks.cu
   int4_packed.cu
@@ -11,6 +13,8 @@ buildkit_library(
   shims.cpp
   small_product.cu
   streams.cpp
+  tuning.cpp
+  tuning_cache.cpp
   vendor.cpp
   DEPS
   aoti_common
@@ -68,5 +72,5 @@ function(add_vendor_shims name header)
   aoti_read_shims(AOTI_cuda_SHIMS "${CMAKE_CURRENT_SOURCE_DIR}/${name}_shims.inc")
 endfunction()
 
-add_vendor_shims(cublas cublasLt.h products.cpp)
+add_vendor_shims(cublas cublasLt.h products.cpp quantized_linear.cu)
 add_vendor_shims(cudnn cudnn.h attention_cudnn.cpp convolution.cpp cudnn_graph.cpp epilogue.cu)

@@ -19,7 +19,7 @@ struct Attention {
 // Our own kernels, which take every case.
 void attend(const Attention& attention, void* stream);
 
-// Runs cuDNN's kernel if it takes this case and measured faster than ours. Returns whether it did.
-bool attend_with_cudnn(const Attention& attention);
+// Where cuDNN may take the case, runs the quicker of its kernel and ours. Returns whether it did.
+bool attend_as_tuned(const Attention& attention);
 
 }  // namespace executorch_aoti::cuda

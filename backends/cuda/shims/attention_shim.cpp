@@ -41,7 +41,7 @@ AOTITorchError aoti_torch_cuda_attention(AtenTensorHandle query, AtenTensorHandl
                                     static_cast<float>(scale)};
     bool done = out.numel() == 0;
 #ifdef AOTI_WITH_CUDNN
-    done = done || cuda::attend_with_cudnn(attention);
+    done = done || cuda::attend_as_tuned(attention);
 #endif
     if (!done) cuda::attend(attention, device().stream());
     *result = new_handle(std::move(out));

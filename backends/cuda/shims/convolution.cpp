@@ -1,7 +1,6 @@
 // Convolutions on cuDNN, fused with their epilogue or followed by our kernel for it, or on our
 // kernel for small products: whichever measures fastest.
 #include <algorithm>
-#include <variant>
 
 #include "cuda/shims/aligned.h"
 #include "cuda/shims/cudnn_graph.h"
@@ -14,8 +13,7 @@ namespace {
 
 using cudnn::Descriptor;
 using cudnn::Storage;
-
-constexpr size_t kCandidates = 10;
+using ops::Activation;
 
 enum Id : int64_t { kInput, kWeight, kOutput, kBias, kResidual, kFirstVirtual };
 
@@ -32,16 +30,15 @@ struct Problem {
   Tensor out;
   void* bias;
   void* residual;
+  std::optional<SmallProduct> small = SmallProduct::of(out, conv, bias, residual);
 
-  bool has_epilogue() const { return bias || residual || conv.relu; }
+  bool has_epilogue() const { return bias || residual || conv.activation != Activation::kNone; }
+  bool is_exact_float32() const { return out.dtype == DType::k_float32 && !device().allows_tf32; }
   DType math() const { return out.dtype == DType::k_float64 ? out.dtype : DType::k_float32; }
 
-  std::optional<SmallProduct> as_small() const {
-    return SmallProduct::of(out, conv, bias, residual);
-  }
-
   Shape key() const {
-    Shape key{device().index(), static_cast<int64_t>(out.dtype), !bias, !residual, conv.relu};
+    Shape key{static_cast<int64_t>(out.dtype), is_exact_float32(), !bias, !residual,
+              static_cast<int64_t>(conv.activation)};
     for (const Shape* part :
          {&conv.input.sizes, &conv.weight.sizes, &conv.stride, &conv.padding, &conv.dilation}) {
       key.insert(key.end(), part->begin(), part->end());
@@ -79,28 +76,6 @@ Descriptor convolution_step(const Problem& problem, const Descriptor& result) {
   return step.finalize();
 }
 
-// Adds `addend`, or without one applies ReLU.
-Descriptor pointwise_step(const Descriptor& input, const std::optional<Descriptor>& addend,
-                          const Descriptor& result) {
-  Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-  function
-      .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE,
-           addend ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD)
-      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
-  if (!addend) {
-    // By default its ReLU turns NaN into zero, which torch's does not.
-    function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION,
-                 CUDNN_PROPAGATE_NAN);
-  }
-  function.finalize();
-  Descriptor step(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-  step.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, input)
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result);
-  if (addend) step.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *addend);
-  return step.finalize();
-}
-
 // In the order that cuDNN's precompiled kernels have: residual, bias, ReLU.
 std::vector<Descriptor> fused_steps(const Problem& problem) {
   const Tensor& out = problem.out;
@@ -110,7 +85,7 @@ std::vector<Descriptor> fused_steps(const Problem& problem) {
   if (problem.residual)
     addends.push_back(cudnn::tensor(kResidual, channels_second(out.sizes, out.dtype)));
   if (problem.bias) addends.push_back(cudnn::tensor(kBias, channels_second(bias_sizes, out.dtype)));
-  if (problem.conv.relu) addends.emplace_back();
+  if (problem.conv.activation == Activation::kRelu) addends.emplace_back();
 
   std::vector<Descriptor> results;
   for (size_t i = 0; i < addends.size(); ++i) {
@@ -120,58 +95,45 @@ std::vector<Descriptor> fused_steps(const Problem& problem) {
   results.push_back(cudnn::tensor(kOutput, channels_second(out.sizes, out.dtype)));
   std::vector<Descriptor> steps{convolution_step(problem, results[0])};
   for (size_t i = 0; i < addends.size(); ++i) {
-    steps.push_back(pointwise_step(results[i], addends[i], results[i + 1]));
+    steps.push_back(
+        addends[i]
+            ? cudnn::pointwise(CUDNN_POINTWISE_ADD, {results[i], *addends[i]}, results[i + 1])
+            : cudnn::pointwise(CUDNN_POINTWISE_RELU_FWD, {results[i]}, results[i + 1]));
   }
   return steps;
 }
 
-struct Candidate {
-  std::variant<cudnn::Plan, SmallProduct::Tiling> kernel;
-  bool fused;
+void launch_fused(const cudnn::Plan& plan, const Problem& p, void* workspace) {
+  plan.run({p.conv.input.data(), p.conv.weight.data(), p.out.data(), p.bias, p.residual},
+           workspace);
+}
 
-  size_t workspace_bytes() const {
-    const auto* plan = std::get_if<cudnn::Plan>(&kernel);
-    return plan ? plan->workspace_bytes() : 0;
-  }
+void launch_apart(const cudnn::Plan& plan, const Problem& p, void* workspace) {
+  plan.run({p.conv.input.data(), p.conv.weight.data(), p.out.data()}, workspace);
+  if (p.has_epilogue())
+    apply_epilogue(p.out, p.bias, p.residual, p.conv.activation, device().stream());
+}
 
-  void run(const Problem& problem, void* workspace) const {
-    if (const auto* tiling = std::get_if<SmallProduct::Tiling>(&kernel)) {
-      return problem.as_small().value().run(*tiling, device().stream());
-    }
-    std::get<cudnn::Plan>(kernel).run(
-        {problem.conv.input.data(), problem.conv.weight.data(), problem.out.data(),
-         fused ? problem.bias : nullptr, fused ? problem.residual : nullptr},
-        workspace);
-    if (fused || !problem.has_epilogue()) return;
-    apply_epilogue(problem.out, problem.bias, problem.residual, problem.conv.relu,
-                   device().stream());
-  }
-};
-
-Candidate choose(const Problem& problem) {
+Kernel<Problem> choose_for(const Problem& problem) {
   const Tensor& out = problem.out;
-  const cudnn::Wanted wanted{context().may_tune ? kCandidates : 1, out.dtype == DType::k_float32,
-                             false};
-  std::vector<Candidate> candidates;
-  const Descriptor plain =
-      convolution_step(problem, cudnn::tensor(kOutput, channels_second(out.sizes, out.dtype)));
-  for (auto& plan : cudnn::make_plans({plain}, wanted)) candidates.push_back({plan, false});
-  if (candidates.empty()) {
-    blame_a_full_gpu("planning a convolution");
-    AOTI_FAIL(NotSupported, "cuDNN has no kernel to convolve ", to_string(problem.conv.input.sizes),
-              " with ", to_string(problem.conv.weight.sizes),
-              ". Check that all of its libraries are installed");
-  }
+  const cudnn::Wanted wanted{problem.is_exact_float32(), false};
+  std::vector<Family<Problem>> families{[&] {
+    const Descriptor result = cudnn::tensor(kOutput, channels_second(out.sizes, out.dtype));
+    return cudnn::candidates<Problem>({convolution_step(problem, result)}, wanted, launch_apart);
+  }};
   // A fused kernel can be far slower than the two, so it is taken only on a measurement.
-  if (context().may_tune && problem.has_epilogue() && out.dtype != DType::k_float64) {
-    for (auto& plan : cudnn::make_plans(fused_steps(problem), wanted))
-      candidates.push_back({plan, true});
+  if (problem.has_epilogue() && problem.conv.activation <= Activation::kRelu &&
+      out.dtype != DType::k_float64) {
+    families.push_back(
+        [&] { return cudnn::candidates<Problem>(fused_steps(problem), wanted, launch_fused); });
   }
-  if (const auto small = problem.as_small(); small && context().may_tune) {
-    for (const auto& tiling : small->tilings()) candidates.push_back({tiling, true});
-  }
-  return fastest_of(candidates, &Candidate::workspace_bytes,
-                    [&](const Candidate& each, void* workspace) { each.run(problem, workspace); });
+  Shape key = problem.key();
+  key.push_back(static_cast<int64_t>(cudnn::version()));
+  if (auto kernel = choose(problem, key, with_small_products(problem, families))) return *kernel;
+  blame_a_full_gpu("planning a convolution");
+  AOTI_FAIL(NotSupported, "cuDNN has no kernel to convolve ", to_string(problem.conv.input.sizes),
+            " with ", to_string(problem.conv.weight.sizes),
+            ". Check that all of its libraries are installed");
 }
 
 Tensor convolve(ops::Convolution conv) {
@@ -184,9 +146,8 @@ Tensor convolve(ops::Convolution conv) {
   const Problem problem{conv, out, bias.data(), residual.data()};
 
   const auto lock = cudnn::lock();
-  static auto& plans = *new PlanCache<Candidate>;
-  const Candidate& chosen = plans.get(problem.key(), [&] { return choose(problem); });
-  chosen.run(problem, device().scratch(chosen.workspace_bytes()).get());
+  static auto& kernels = *new ChosenKernels<Problem>;
+  kernels.get(problem.key(), [&] { return choose_for(problem); }).run(problem);
   return out;
 }
 
@@ -194,3 +155,4 @@ Tensor convolve(ops::Convolution conv) {
 }  // namespace executorch_aoti::cuda
 
 AOTI_CONVOLUTION_SHIM(aoti_torch_cuda_convolution_nhwc, cuda::convolve)
+AOTI_CONVOLUTION_SHIM(aoti_torch_cuda_fused_convolution, cuda::convolve)

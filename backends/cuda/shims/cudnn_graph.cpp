@@ -163,6 +163,8 @@ int64_t Descriptor::get(cudnnBackendAttributeName_t name, cudnnBackendAttributeT
 }
 
 cudnnDataType_t data_type(DType dtype) {
+  if (dtype == DType::k_int32) return CUDNN_DATA_INT32;
+  if (dtype == DType::k_bool) return CUDNN_DATA_BOOLEAN;
   AOTI_CHECK(is_floating(dtype), NotSupported, "cuDNN does not take ", name_of(dtype));
   return dtype == DType::k_bfloat16  ? CUDNN_DATA_BFLOAT16
          : dtype == DType::k_float16 ? CUDNN_DATA_HALF
@@ -182,6 +184,27 @@ Descriptor tensor(int64_t id, const Tensor& layout, Storage storage) {
       .finalize();
 }
 
+Descriptor pointwise(cudnnPointwiseMode_t mode, const std::vector<Descriptor>& operands,
+                     const Descriptor& result, DType math, std::optional<int64_t> axis) {
+  Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, data_type(math));
+  if (axis) function.set(CUDNN_ATTR_POINTWISE_AXIS, Shape{*axis});
+  if (mode == CUDNN_POINTWISE_RELU_FWD) {
+    // By default its ReLU turns NaN into zero, which torch's does not.
+    function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION,
+                 CUDNN_PROPAGATE_NAN);
+  }
+  constexpr cudnnBackendAttributeName_t kOperands[] = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                                                       CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                                                       CUDNN_ATTR_OPERATION_POINTWISE_TDESC};
+  Descriptor step(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  step.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize())
+      .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result);
+  for (size_t i = 0; i < operands.size(); ++i) step.set(kOperands[i], operands[i]);
+  return step.finalize();
+}
+
 void Plan::run(const std::vector<void*>& addresses, void* workspace) const {
   Shape ids;
   std::vector<void*> given;
@@ -199,28 +222,30 @@ void Plan::run(const std::vector<void*>& addresses, void* workspace) const {
   AOTI_CUDNN(cudnnBackendExecute, handle(), plan_.raw(), pack.raw());
 }
 
-std::vector<Plan> make_plans(const std::vector<Descriptor>& operations, const Wanted& wanted) {
+std::vector<Planner> planners(const std::vector<Descriptor>& operations, const Wanted& wanted) {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle());
   if (!graph.try_finalize()) return {};
-  std::vector<Plan> plans;
+  std::vector<Planner> found;
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    if (!plans.empty()) break;
     for (const Descriptor& configuration : ranked_configurations(graph, mode)) {
-      if (plans.size() == wanted.count) break;
-      if (!is_acceptable(configuration, wanted)) continue;
-      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle())
-          .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
-          .keep(graph);
-      if (!plan.try_finalize()) continue;
-      int64_t workspace = 0;
-      plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &workspace);
-      if (workspace <= kMaxWorkspace || plans.empty()) plans.emplace_back(plan, workspace);
+      // A fallback is the last resort, whatever memory it takes.
+      const int64_t room = mode == CUDNN_HEUR_MODE_A ? kMaxWorkspace : INT64_MAX;
+      found.push_back([=]() -> std::optional<Plan> {
+        if (!is_acceptable(configuration, wanted)) return std::nullopt;
+        Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+        plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle())
+            .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
+            .keep(graph);
+        if (!plan.try_finalize()) return std::nullopt;
+        int64_t workspace = 0;
+        plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &workspace);
+        return workspace <= room ? std::optional(Plan(plan, workspace)) : std::nullopt;
+      });
     }
   }
-  return plans;
+  return found;
 }
 
 std::unique_lock<std::mutex> lock() {

@@ -5,6 +5,7 @@
 
 #include <mutex>
 
+#include "cuda/shims/tuning.h"
 #include "cuda/shims/vendor.h"
 
 namespace executorch_aoti::cuda::cudnn {
@@ -48,6 +49,11 @@ enum class Storage { kDevice, kVirtual, kHostValue };
 // `id` is the tensor's position in the list of addresses that a plan is run with.
 Descriptor tensor(int64_t id, const Tensor& layout, Storage storage = Storage::kDevice);
 
+// One step on each element: result = mode(operands...). `axis` is for counting along one.
+Descriptor pointwise(cudnnPointwiseMode_t mode, const std::vector<Descriptor>& operands,
+                     const Descriptor& result, DType math = DType::k_float32,
+                     std::optional<int64_t> axis = std::nullopt);
+
 class Plan {
  public:
   Plan(Descriptor plan, size_t workspace_bytes)
@@ -64,13 +70,30 @@ class Plan {
 };
 
 struct Wanted {
-  size_t count;
   bool exact_float32;  // No TF32.
   bool may_compile;    // Run-time compilation takes up to a second for each plan.
 };
 
-// The best plans for a graph of operations by cuDNN's own ranking, or none.
-std::vector<Plan> make_plans(const std::vector<Descriptor>& operations, const Wanted& wanted);
+// Ways to plan a graph of operations, best first by cuDNN's own ranking. Any may give nothing.
+using Planner = std::function<std::optional<Plan>()>;
+std::vector<Planner> planners(const std::vector<Descriptor>& operations, const Wanted& wanted);
+
+// The same as a family. `launch(plan, problem, workspace)` runs a plan.
+template <class Problem, class Launch>
+std::vector<Candidate<Problem>> candidates(const std::vector<Descriptor>& operations,
+                                           const Wanted& wanted, Launch launch) {
+  std::vector<Candidate<Problem>> found;
+  for (const Planner& planner : planners(operations, wanted)) {
+    found.push_back([=]() -> std::optional<Kernel<Problem>> {
+      const auto plan = planner();
+      if (!plan) return std::nullopt;
+      return Kernel<Problem>{
+          [=](const Problem& problem, void* workspace) { launch(*plan, problem, workspace); },
+          plan->workspace_bytes()};
+    });
+  }
+  return found;
+}
 
 // Held while making or running plans, since all models on a GPU share one handle.
 std::unique_lock<std::mutex> lock();

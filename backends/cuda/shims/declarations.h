@@ -10,11 +10,16 @@
 extern "C" {
 
 AOTI_CONVOLUTION_SIGNATURE(aoti_torch_cuda_convolution_nhwc);
+AOTI_CONVOLUTION_SIGNATURE(aoti_torch_cuda_fused_convolution);
+AOTI_CONVOLUTION_SIGNATURE(aoti_torch_cuda_depthwise_convolution);
 AOTI_DECLARE_OWN_OPERATORS(cuda)
 
 AOTITorchError aoti_torch_cuda_attention(AtenTensorHandle query, AtenTensorHandle key,
                                          AtenTensorHandle value, AtenTensorHandle* mask,
                                          int32_t causal, double scale, AtenTensorHandle* result);
+
+AOTITorchError aoti_torch_cuda_narrow_product(AtenTensorHandle x, AtenTensorHandle weight,
+                                              AtenTensorHandle* result);
 
 // ExecuTorch 1.5's quantised products.
 AOTITorchError aoti_torch_cuda_int4_plain_mm(AtenTensorHandle x, AtenTensorHandle low,

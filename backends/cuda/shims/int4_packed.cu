@@ -4,8 +4,7 @@
 // its share of two 16x8 tensor-core tiles, so weights go from memory to the instruction with no
 // shuffling: nibbles i and i + 4 are the pair for register i. A weight is (q - 8) * scale + zero,
 // with those two from bfloat16 [depth / group][columns][2].
-#include "cuda/kernels/launch.cuh"
-#include "cuda/kernels/mma.cuh"
+#include "cuda/kernels/few_rows.cuh"
 #include "cuda/shims/aligned.h"
 #include "cuda/shims/declarations.h"
 
@@ -13,6 +12,7 @@ namespace executorch_aoti::cuda {
 namespace {
 
 constexpr int kWarps = 8;
+constexpr int kTiles = 4;
 
 struct Problem {
   const __nv_bfloat16* x;
@@ -24,50 +24,87 @@ struct Problem {
 
 __device__ uint32_t dequantize([[maybe_unused]] uint32_t nibbles, __nv_bfloat162 scale_and_zero) {
 #if __CUDA_ARCH__ >= 800
-  // 0x4300 is 128, whose last mantissa bit is worth 1, so this is 128 + q.
-  const uint32_t biased = (nibbles & 0x000f000f) | 0x43004300;
   const __nv_bfloat162 centred =
-      __hsub2(reinterpret_cast<const __nv_bfloat162&>(biased), __float2bfloat162_rn(136));
+      nibbles_of<__nv_bfloat16>(nibbles) - __float2bfloat162_rn(kNibbleOffset<__nv_bfloat16> + 8);
   scale_and_zero =
       __hfma2(centred, __low2bfloat162(scale_and_zero), __high2bfloat162(scale_and_zero));
 #endif
   return reinterpret_cast<const uint32_t&>(scale_and_zero);
 }
 
-// A block has 16 rows and `kTiles` tiles of 8 columns. Its warps share out the depth.
-template <int kWords, int kTiles>
+// For few_rows.cuh, where the instruction's first operand is two tiles.
+template <int kWords>
+struct TilePairs {
+  struct Codes {
+    Packet<uint32_t, kWords> words[2];
+  };
+
+  Problem p;
+
+  __host__ __device__ int steps() const { return p.depth / (32 * kWords); }
+  __device__ int tile_of(int column, int half) const {
+    return min(column / 8 + half, p.columns / 8 - 1);
+  }
+
+  __device__ void prefetch(int column, int lane) const {
+    const int count = min(16, p.columns - column);
+    if (lane == 0) prefetch_to_l2(p.weights + int64_t{column / 8} * p.depth, count * p.depth / 2);
+    for (int group = lane; group < p.depth >> p.group_shift; group += 32) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(p.scales_and_zeros +
+                                                    int64_t{group} * p.columns + column));
+    }
+  }
+
+  __device__ Codes load(int column, int step, int lane) const {
+    const auto* words =
+        reinterpret_cast<const Packet<uint32_t, kWords>*>(p.weights) + 32 * step + lane;
+    return {{words[int64_t{tile_of(column, 0)} * steps() * 32],
+             words[int64_t{tile_of(column, 1)} * steps() * 32]}};
+  }
+
+  __device__ void accumulate(float (&sums)[4], const Codes& codes, const __nv_bfloat16* x,
+                             int column, int step, int lane) const {
+    const auto* values = reinterpret_cast<const uint32_t*>(x + step * kWords * 32) + lane % 4;
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) {
+      const int at = ((step * kWords + w) * 32 >> p.group_shift) * p.columns + lane / 4;
+      const __nv_bfloat162 factors[2] = {p.scales_and_zeros[at + 8 * tile_of(column, 0)],
+                                         p.scales_and_zeros[at + 8 * tile_of(column, 1)]};
+      const auto pair = [&](int half, int n) {
+        return dequantize(codes.words[half].values[w] >> 4 * n, factors[half]);
+      };
+#pragma unroll
+      for (int n = 0; n < 4; n += 2) {
+        multiply_add<__nv_bfloat16>(sums, {pair(0, n), pair(1, n), pair(0, n + 1), pair(1, n + 1)},
+                                    values[16 * w + 4 * n], values[16 * w + 4 * n + 4]);
+      }
+    }
+  }
+};
+
+// Many rows. A block has 16 of them and `kTiles` tiles of 8 columns. Its warps share out the depth.
+template <int kWords>
 __global__ void __launch_bounds__(32 * kWarps) multiply_packed(const Problem p) {
-  constexpr int kSteps = kTiles == 1 ? 2 : 1;
   __shared__ float partial[kWarps][kTiles][16][8];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, pair = 2 * (lane % 4);
   const int first_row = 16 * blockIdx.y, first_tile = kTiles * blockIdx.x;
   const int steps = p.depth / (32 * kWords);
-  if (blockIdx.y == 0) {
-    const int columns = min(8 * kTiles, p.columns - 8 * first_tile);
-    if (threadIdx.x == 0) {
-      prefetch_to_l2(p.weights + int64_t{first_tile} * p.depth, columns * p.depth / 2);
-    }
-    for (int group = threadIdx.x; group < p.depth >> p.group_shift; group += 32 * kWarps) {
-      prefetch_to_l2(p.scales_and_zeros + int64_t{group} * p.columns + 8 * first_tile, 4 * columns);
-    }
-  }
   await_earlier_kernels();
 
   float sums[kTiles][4] = {};
-  for (int first = warp; first < steps; first += kSteps * kWarps) {
-    // Nothing branches, so all these loads are in flight at once. A step past the end adds zeros.
-    Packet<uint32_t, kWords> words[kSteps][kTiles];
-    __nv_bfloat162 factors[kSteps * kWords][kTiles];
-    uint32_t a[kSteps * kWords][2][4];
+  for (int step = warp; step < steps; step += kWarps) {
+    // Nothing branches, so all these loads are in flight at once.
+    Packet<uint32_t, kWords> words[kTiles];
+    __nv_bfloat162 factors[kWords][kTiles];
+    uint32_t a[kWords][2][4];
 #pragma unroll
-    for (int w = 0; w < kSteps * kWords; ++w) {
-      const int wanted = first + w / kWords * kWarps, step = min(wanted, steps - 1);
-      const int k = (step * kWords + w % kWords) * 32;
+    for (int w = 0; w < kWords; ++w) {
+      const int k = (step * kWords + w) * 32;
 #pragma unroll
       for (int t = 0; t < kTiles; ++t) {
         const int tile = min(first_tile + t, p.columns / 8 - 1);
-        if (w % kWords == 0) {
-          words[w / kWords][t] = reinterpret_cast<const Packet<uint32_t, kWords>*>(
+        if (w == 0) {
+          words[t] = reinterpret_cast<const Packet<uint32_t, kWords>*>(
               p.weights)[(int64_t{tile} * steps + step) * 32 + lane];
         }
         factors[w][t] =
@@ -77,14 +114,13 @@ __global__ void __launch_bounds__(32 * kWarps) multiply_packed(const Problem p) 
       for (int i = 0; i < 8; ++i) {
         const int row = first_row + lane / 4 + i % 2 * 8;
         const auto* at = p.x + int64_t{row} * p.depth + k + i / 2 * 8 + pair;
-        a[w][i / 4][i % 4] =
-            row < p.rows && wanted == step ? *reinterpret_cast<const uint32_t*>(at) : 0;
+        a[w][i / 4][i % 4] = row < p.rows ? *reinterpret_cast<const uint32_t*>(at) : 0;
       }
     }
 #pragma unroll
-    for (int i = 0; i < kSteps * kWords * kTiles; ++i) {
+    for (int i = 0; i < kWords * kTiles; ++i) {
       const int w = i / kTiles, t = i % kTiles;
-      const uint32_t word = words[w / kWords][t].values[w % kWords];
+      const uint32_t word = words[t].values[w];
       const auto weights = [&](int nibble) {
         return dequantize(word >> 4 * nibble, factors[w][t]);
       };
@@ -107,14 +143,14 @@ __global__ void __launch_bounds__(32 * kWarps) multiply_packed(const Problem p) 
   }
 }
 
-template <int kTiles>
-void launch_tiles(const Problem& p, int64_t words) {
-  const auto kernel = words == 1   ? multiply_packed<1, kTiles>
-                      : words == 2 ? multiply_packed<2, kTiles>
-                                   : multiply_packed<4, kTiles>;
-  AOTI_CHECK(has_tensor_cores(), NotSupported, "int4 weights need a GPU of sm_80 or later");
-  launch(kernel, dim3((p.columns / 8 - 1) / kTiles + 1, (p.rows - 1) / 16 + 1), 32 * kWarps,
-         device().stream(), p);
+template <int kWords>
+void multiply_words(const Problem& p) {
+  const dim3 blocks((p.columns / 8 - 1) / kTiles + 1, (p.rows - 1) / 16 + 1);
+  // Wide blocks reuse each load of the activations, once there are enough to fill the GPU.
+  if (p.rows > 8 && blocks.x * blocks.y >= 256)
+    return launch(multiply_packed<kWords>, blocks, 32 * kWarps, device().stream(), p);
+  multiply_few_rows(TilePairs<kWords>{p}, p.x, p.out, p.rows, p.depth, p.columns,
+                    device().stream());
 }
 
 Tensor multiply(const Tensor& x, const Tensor& weights, int64_t group, const Tensor& factors) {
@@ -134,9 +170,10 @@ Tensor multiply(const Tensor& x, const Tensor& weights, int64_t group, const Ten
                   factors.data<__nv_bfloat162>(), out.data<__nv_bfloat16>(),
                   static_cast<int>(x.sizes[0]),   static_cast<int>(depth),
                   static_cast<int>(columns),      shift};
-  // Narrow blocks fill the GPU when decoding; wide ones reuse each load of the activations.
-  const bool enough_blocks = columns / 32 * ((p.rows + 15) / 16) >= 256;
-  enough_blocks ? launch_tiles<4>(p, words) : launch_tiles<1>(p, words);
+  AOTI_CHECK(has_tensor_cores(), NotSupported, "int4 weights need a GPU of sm_80 or later");
+  AOTI_CHECK(depth > 0 && factors.numel() <= INT32_MAX, NotSupported,
+             "_weight_int4pack_mm cannot take weights of ", to_string(weights.sizes));
+  (words == 1 ? multiply_words<1> : words == 2 ? multiply_words<2> : multiply_words<4>)(p);
   return out;
 }
 

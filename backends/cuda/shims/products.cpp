@@ -1,11 +1,13 @@
 // Matrix products on cuBLASLt, or on our kernel for small ones where that measures faster.
+#include "cuda/shims/products.h"
+
 #include <cublasLt.h>
 #include <executorch_aoti/cuda_platform.h>
 
 #include <algorithm>
 #include <mutex>
-#include <variant>
 
+#include "cuda/shims/aligned.h"
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/small_product.h"
 #include "cuda/shims/vendor.h"
@@ -27,6 +29,7 @@ struct Cublas {
                           CUBLAS_VER_MAJOR == 12 ? "nvidia-cublas-cu12" : "nvidia-cublas");
   AOTI_VENDOR_FUNCTION(cublasLtCreate)
   AOTI_VENDOR_FUNCTION(cublasLtGetStatusString)
+  AOTI_VENDOR_FUNCTION(cublasLtGetVersion)
   AOTI_VENDOR_FUNCTION(cublasLtMatmul)
   AOTI_VENDOR_FUNCTION(cublasLtMatmulAlgoGetHeuristic)
   AOTI_VENDOR_FUNCTION(cublasLtMatmulDescInit_internal)
@@ -50,11 +53,30 @@ void check(cublasStatus_t status, const char* call) {
 }
 
 cudaDataType_t data_type(DType dtype) {
-  AOTI_CHECK(is_floating(dtype), NotSupported, "no matrix product for ", name_of(dtype));
-  return dtype == DType::k_bfloat16  ? CUDA_R_16BF
-         : dtype == DType::k_float16 ? CUDA_R_16F
-         : dtype == DType::k_float32 ? CUDA_R_32F
-                                     : CUDA_R_64F;
+  constexpr std::pair<DType, cudaDataType_t> kTypes[] = {{DType::k_bfloat16, CUDA_R_16BF},
+                                                         {DType::k_float16, CUDA_R_16F},
+                                                         {DType::k_float32, CUDA_R_32F},
+                                                         {DType::k_float64, CUDA_R_64F},
+                                                         {DType::k_int8, CUDA_R_8I},
+                                                         {DType::k_int32, CUDA_R_32I},
+                                                         {DType::k_float8_e4m3fn, CUDA_R_8F_E4M3},
+                                                         {DType::k_float8_e5m2, CUDA_R_8F_E5M2}};
+  for (const auto& [ours, theirs] : kTypes) {
+    if (ours == dtype) return theirs;
+  }
+  AOTI_FAIL(NotSupported, "no matrix product for ", name_of(dtype));
+}
+
+// One for each GPU, shared by all models, for the life of the process.
+cublasLtHandle_t handle() {
+  static std::map<int, cublasLtHandle_t> handles;
+  cublasLtHandle_t& found = handles[device().index()];
+  if (!found) {
+    cublasLtHandle_t created = nullptr;  // Kept only on success, so that a later call tries again.
+    AOTI_CUBLAS(cublasLtCreate, &created);
+    found = created;
+  }
+  return found;
 }
 
 // The largest power of two, up to `limit`, that divides the address.
@@ -84,12 +106,23 @@ struct Product {
                            : own;
   }
 
+  // Unless the export chose TF32, float32 stays exact, as in eager PyTorch.
+  cublasComputeType_t math() const {
+    if (out.tensor.dtype == DType::k_float64) return CUBLAS_COMPUTE_64F;
+    if (out.tensor.dtype == DType::k_int32) return CUBLAS_COMPUTE_32I;
+    const bool rounds = a.tensor.dtype == DType::k_float32 && device().allows_tf32;
+    return rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  }
+
+  DType factor_type() const {
+    return is_half(out.tensor.dtype) ? DType::k_float32 : out.tensor.dtype;
+  }
+
   Shape key() const {
-    Shape key{static_cast<int64_t>(out.tensor.dtype), !bias, !addend, small.has_value(),
-              out.batches()};
+    Shape key{math(), !bias, !addend, small.has_value(), out.batches()};
     for (const Matrix* m : {&out, &a, &b}) {
-      key.insert(key.end(), {m->rows(), m->columns(), m->leading, m->transposed, m->batch_stride(),
-                             alignment(*m)});
+      key.insert(key.end(), {static_cast<int64_t>(m->tensor.dtype), m->rows(), m->columns(),
+                             m->leading, m->transposed, m->batch_stride(), alignment(*m)});
     }
     return key;
   }
@@ -98,40 +131,32 @@ struct Product {
 // The descriptors live in the plan itself, so there is nothing to free.
 class Plan {
  public:
-  Plan(cublasLtHandle_t handle, const Product& product)
-      : handle_(handle), out_(layout(product.out)), a_(layout(product.a)), b_(layout(product.b)) {
-    // float32 stays float32: TF32 would change results that eager PyTorch gets exactly.
-    const bool wide = product.out.tensor.dtype == DType::k_float64;
-    AOTI_CUBLAS(cublasLtMatmulDescInit_internal, &operation_, sizeof(operation_),
-                wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, wide ? CUDA_R_64F : CUDA_R_32F);
+  static std::vector<Candidate<Product>> candidates(const Product& product) {
+    const auto plan = std::make_shared<Plan>(product);
+    std::vector<Candidate<Product>> found;
+    for (const Algorithm& algorithm : plan->algorithms(product)) {
+      const auto launch = [=](const Product& each, void* workspace) {
+        plan->launch(algorithm, each, workspace);
+      };
+      found.push_back([=] { return Kernel<Product>{launch, algorithm.workspaceSize}; });
+    }
+    return found;
+  }
+
+  explicit Plan(const Product& product)
+      : out_(layout(product.out)), a_(layout(product.a)), b_(layout(product.b)) {
+    AOTI_CUBLAS(cublasLtMatmulDescInit_internal, &operation_, sizeof(operation_), product.math(),
+                data_type(product.factor_type()));
     set(CUBLASLT_MATMUL_DESC_TRANSA, product.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(CUBLASLT_MATMUL_DESC_TRANSB, product.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     if (product.bias) {
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
       set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
     }
-    const auto found = algorithms(product, context().may_tune ? kCandidates : 1);
-    std::vector<Kernel> kernels(found.begin(), found.end());
-    if (product.small && context().may_tune) {
-      for (const auto& tiling : product.small->tilings()) kernels.emplace_back(tiling);
-    }
-    kernel_ = fastest_of(kernels, workspace_bytes, [&](const Kernel& kernel, void* workspace) {
-      launch(kernel, product, workspace);
-    });
-  }
-
-  void run(const Product& product) {
-    launch(kernel_, product, device().scratch(workspace_bytes(kernel_)).get());
   }
 
  private:
   using Algorithm = cublasLtMatmulHeuristicResult_t;
-  using Kernel = std::variant<Algorithm, SmallProduct::Tiling>;
-
-  static size_t workspace_bytes(const Kernel& kernel) {
-    const auto* algorithm = std::get_if<Algorithm>(&kernel);
-    return algorithm ? algorithm->workspaceSize : 0;
-  }
 
   static cublasLtMatrixLayoutOpaque_t layout(const Matrix& m) {
     cublasLtMatrixLayoutOpaque_t layout;
@@ -154,7 +179,7 @@ class Plan {
     AOTI_CUBLAS(cublasLtMatmulDescSetAttribute, &operation_, attribute, &value, sizeof(value));
   }
 
-  std::vector<Algorithm> algorithms(const Product& product, int count) {
+  std::vector<Algorithm> algorithms(const Product& product) {
     cublasLtMatmulPreferenceOpaque_t preference;
     AOTI_CUBLAS(cublasLtMatmulPreferenceInit_internal, &preference, sizeof(preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -168,48 +193,40 @@ class Plan {
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, product.alignment(product.a));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, product.alignment(product.out));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, product.alignment(product.out));
+    int count = kCandidates;
     std::vector<Algorithm> found(count);
-    AOTI_CUBLAS(cublasLtMatmulAlgoGetHeuristic, handle_, &operation_, &b_, &a_, &out_, &out_,
+    AOTI_CUBLAS(cublasLtMatmulAlgoGetHeuristic, handle(), &operation_, &b_, &a_, &out_, &out_,
                 &preference, count, found.data(), &count);
     found.resize(count);
     const auto failed = [](const auto& each) { return each.state != CUBLAS_STATUS_SUCCESS; };
     found.erase(std::remove_if(found.begin(), found.end(), failed), found.end());
-    AOTI_CHECK(!found.empty(), NotSupported, "cuBLASLt has no kernel for ",
-               to_string(product.a.tensor.sizes), " times ", to_string(product.b.tensor.sizes));
     return found;
   }
 
-  void launch(const Kernel& kernel, const Product& product, void* workspace) {
-    if (const auto* tiling = std::get_if<SmallProduct::Tiling>(&kernel)) {
-      return product.small.value().run(*tiling, device().stream());
-    }
-    const auto& algorithm = std::get<Algorithm>(kernel);
+  void launch(const Algorithm& algorithm, const Product& product, void* workspace) {
     if (product.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-    const bool wide = product.out.tensor.dtype == DType::k_float64;
-    const auto alpha = static_cast<float>(product.alpha);
-    const auto beta = static_cast<float>(product.beta);
+    alignas(double) char alpha[sizeof(double)], beta[sizeof(double)];
+    ops::store(alpha, product.factor_type(), product.alpha);
+    ops::store(beta, product.factor_type(), product.beta);
     void* out = product.out.tensor.data();
-    AOTI_CUBLAS(cublasLtMatmul, handle_, &operation_,
-                wide ? static_cast<const void*>(&product.alpha) : &alpha, product.b.tensor.data(),
-                &b_, product.a.tensor.data(), &a_,
-                wide ? static_cast<const void*>(&product.beta) : &beta,
-                product.addend ? product.addend : out, &out_, out, &out_, &algorithm.algo,
-                workspace, algorithm.workspaceSize, static_cast<cudaStream_t>(device().stream()));
+    AOTI_CUBLAS(cublasLtMatmul, handle(), &operation_, alpha, product.b.tensor.data(), &b_,
+                product.a.tensor.data(), &a_, beta, product.addend ? product.addend : out, &out_,
+                out, &out_, &algorithm.algo, workspace, algorithm.workspaceSize,
+                static_cast<cudaStream_t>(device().stream()));
   }
 
-  cublasLtHandle_t handle_;
   cublasLtMatmulDescOpaque_t operation_;
   cublasLtMatrixLayoutOpaque_t out_, a_, b_;
-  Kernel kernel_;
 };
 
-// One for each GPU, shared by all models, for the life of the process.
-struct Session {
-  Session() { AOTI_CUBLAS(cublasLtCreate, &handle); }
-
-  cublasLtHandle_t handle = nullptr;
-  PlanCache<Plan> plans;
-};
+Kernel<Product> choose_for(const Product& product) {
+  const Family<Product> theirs = [&] { return Plan::candidates(product); };
+  Shape key = product.key();
+  key.push_back(static_cast<int64_t>(cublas().cublasLtGetVersion()));
+  if (auto kernel = choose(product, key, with_small_products(product, {theirs}))) return *kernel;
+  AOTI_FAIL(NotSupported, "cuBLASLt has no kernel for ", to_string(product.a.tensor.sizes),
+            " times ", to_string(product.b.tensor.sizes), " of ", name_of(product.a.tensor.dtype));
+}
 
 const void* as_bias(const Tensor* addend, const Tensor& out, double beta) {
   if (!addend || beta != 1 || out.dim() != 2 || addend->dtype != out.dtype) return nullptr;
@@ -225,6 +242,8 @@ Tensor laid_out_as(const Tensor& out, const Tensor& addend) {
   device().copy(copy, addend);
   return copy;
 }
+
+}  // namespace
 
 void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor* addend,
               double beta, double alpha) {
@@ -256,13 +275,10 @@ void multiply(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor*
                         alpha};
 
   static std::mutex mutex;
-  static auto& sessions = *new std::map<int, Session>;
+  static auto& kernels = *new ChosenKernels<Product>;
   const std::lock_guard lock(mutex);
-  Session& session = sessions[device().index()];
-  session.plans.get(product.key(), [&] { return Plan(session.handle, product); }).run(product);
+  kernels.get(product.key(), [&] { return choose_for(product); }).run(product);
 }
-
-}  // namespace
 
 void require_cublas() { cublas(); }
 
@@ -271,3 +287,14 @@ void require_cublas() { cublas(); }
 using executorch_aoti::cuda::multiply;
 #define AOTI_ON_DEVICE(name) aoti_torch_cuda_##name
 #include "ops/product_shims.h"
+
+AOTITorchError aoti_torch_cuda_narrow_product(AtenTensorHandle x, AtenTensorHandle weight,
+                                              AtenTensorHandle* result) {
+  return shim([&] {
+    const Tensor a = cuda::aligned(tensor_of(x)), b = cuda::aligned(tensor_of(weight));
+    Tensor out = device().empty({a.sizes[0], b.sizes[0]},
+                                a.dtype == DType::k_int8 ? DType::k_int32 : DType::k_float32);
+    multiply(out, a, b.transpose(0, 1), nullptr, 0, 1);
+    *result = new_handle(std::move(out));
+  });
+}

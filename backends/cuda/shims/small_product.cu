@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(32 * kWarps, 2) multiply_small(const SmallProd
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
       const float sum = total.values[c] + float(out.bias.values[c]) + float(out.residual.values[c]);
-      result.values[c] = T(p.relu && sum < 0 ? 0 : sum);
+      result.values[c] = T(ops::activate(sum, p.activation));
     }
     const int at = (first_row + out.row) * p.out_step + first_column + out.column;
     static_cast<Four*>(p.out)[at / 4] = result;
@@ -162,9 +162,18 @@ std::optional<SmallProduct> SmallProduct::of(const ops::Matrix& out, const ops::
       !fits(out.tensor, a.tensor, b.tensor, a.columns(), bias, residual)) {
     return std::nullopt;
   }
-  return SmallProduct{a.tensor.data(),    b.tensor.data(),  bias,           residual,
-                      out.tensor.data(),  out.tensor.dtype, false,          int(out.rows()),
-                      int(out.columns()), int(a.columns()), int(a.leading), int(b.leading),
+  return SmallProduct{a.tensor.data(),
+                      b.tensor.data(),
+                      bias,
+                      residual,
+                      out.tensor.data(),
+                      out.tensor.dtype,
+                      ops::Activation::kNone,
+                      int(out.rows()),
+                      int(out.columns()),
+                      int(a.columns()),
+                      int(a.leading),
+                      int(b.leading),
                       int(out.leading)};
 }
 
@@ -176,25 +185,21 @@ std::optional<SmallProduct> SmallProduct::of(const Tensor& out, const ops::Convo
       !fits(out, conv.input, conv.weight, depth, bias, residual)) {
     return std::nullopt;
   }
-  const auto axis = [&](int d) {
-    return Axis{int(conv.input.sizes[d + 1]), int(out.sizes[d + 1]), int(conv.weight.sizes[d + 1]),
-                int(conv.stride[d]),          int(conv.padding[d]),  int(conv.dilation[d])};
-  };
   return SmallProduct{conv.input.data(),
                       conv.weight.data(),
                       bias,
                       residual,
                       out.data(),
                       out.dtype,
-                      conv.relu,
+                      conv.activation,
                       int(out.numel() / columns),
                       int(columns),
                       int(channels),
                       int(channels),
                       int(depth),
                       int(columns),
-                      axis(0),
-                      axis(1)};
+                      conv.axis(0),
+                      conv.axis(1)};
 }
 
 std::vector<SmallProduct::Tiling> SmallProduct::tilings() const {
@@ -208,6 +213,18 @@ std::vector<SmallProduct::Tiling> SmallProduct::tilings() const {
       if (!has_idle_warps && !too_many_waves) found.push_back(tiling);
     }
   }
+  // Round trips to memory, one after another, and then the loads that all blocks make together.
+  const int64_t depth = weights() / columns, slots = 2 * processors();
+  const auto cost = [&](Tiling tiling) {
+    const dim3 grid = blocks_for(*this, tiling);
+    const int64_t blocks = int64_t{grid.x} * grid.y,
+                  loads = 2 * tiling.row_tiles + tiling.column_tiles;
+    const int64_t steps = (depth - 1) / (32 * tiling.split) + 1;
+    return std::pair(((blocks - 1) / slots + 1) * ((steps - 1) / (kLoadsInFlight / loads) + 2),
+                     blocks * steps * loads);
+  };
+  std::stable_sort(found.begin(), found.end(),
+                   [&](Tiling a, Tiling b) { return cost(a) < cost(b); });
   return found;
 }
 

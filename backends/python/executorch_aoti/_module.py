@@ -7,12 +7,15 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from executorch_aoti import _arrays, _build
+from executorch_aoti import _arrays, _build, _profile
 from executorch_aoti._errors import InputError
 from executorch_aoti._signature import Signature
 
 if TYPE_CHECKING:
     from executorch_aoti import _native
+
+_WARM_UP_CALLS, _PROFILED_CALLS = 3, 5
+_MOST_THREADS = 1024
 
 
 class Method:
@@ -30,14 +33,22 @@ class Method:
         """
         if not (named or self._structured):
             return self._run(*_arrays.unwrap(inputs))
-        if self.signature is None:
-            raise InputError(
-                f"{self._name!r} has no recorded signature, so it takes no keywords. Pass its "
-                "inputs in order, or export it again with executorch_aoti.export"
-            )
-        flat = self.signature._flatten(inputs, named)
+        flat = self._flatten(inputs, named)
         outputs = self._run(*_arrays.unwrap(flat))
-        return self.signature._nest(flat, outputs) if self._structured else outputs
+        if self._structured and self.signature:
+            return self.signature._nest(flat, outputs)
+        return outputs
+
+    def profile(self, /, *inputs: Any, **named: Any) -> _profile.Profile:
+        """Time each kernel. This makes eight calls, which change the state as any others do."""
+        flat = self._flatten(inputs, named) if named or self._structured else inputs
+        for _ in range(_WARM_UP_CALLS):
+            self._run(*_arrays.unwrap(flat))
+        profiles = [
+            _profile.from_marks(self._module.profile(self._name, *_arrays.unwrap(flat)[:2]))
+            for _ in range(_PROFILED_CALLS)
+        ]
+        return sorted(profiles, key=lambda each: each.microseconds)[_PROFILED_CALLS // 2]
 
     def __repr__(self) -> str:
         return f"<method {self.signature or self._name}>"
@@ -47,6 +58,14 @@ class Method:
         """None for a constant method, and in a program that `export` did not record one in."""
         recorded = self._module.signature(self._name)
         return Signature(self._name, recorded) if recorded else None
+
+    def _flatten(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        if self.signature is None:
+            raise InputError(
+                f"{self._name!r} has no recorded signature, so it takes no keywords. Pass its "
+                "inputs in order, or export it again with executorch_aoti.export"
+            )
+        return self.signature._flatten(inputs, named)
 
     def _run(self, arguments: list[object], stream: int, wrap: _arrays.Wrap) -> tuple[Any, ...]:
         outputs = self._module.run(self._name, arguments, stream)
@@ -79,6 +98,15 @@ class Module:
                 f"the program has no method {name!r}. It has: {', '.join(self.methods)}"
             )
         return self._methods[name]
+
+    def profile(self, /, *inputs: Any, **named: Any) -> _profile.Profile:
+        """See `Method.profile`."""
+        return self._default.profile(*inputs, **named)
+
+    def pinned(self, array: Any) -> Any:
+        """A copy to fill in place and pass again and again: the GPU reads it with no staging."""
+        arguments, _, wrap = _arrays.unwrap([array])
+        return wrap(self._module.pinned(arguments))
 
     def reset(self) -> None:
         """Give every buffer, such as a KV cache, the value that it was exported with."""
@@ -125,22 +153,30 @@ def load(
     device: object = None,
     structured: bool = False,
     libraries: Iterable[str | os.PathLike[str]] = (),
+    threads: int | None = None,
 ) -> Module:
     """Load a `.pte`. It holds native code, which loading runs: load only files that you trust.
 
     `data` is its `.ptd`, by default the one beside it. `device` is "cpu", "cuda", "cuda:N" or a
     `torch.device`, by default what the program was exported for. `libraries` are the shared
     libraries that hold the kernels of its custom operators. With `structured`, methods take and
-    return what the model does, and not tensors one by one.
+    return what the model does, and not tensors one by one. `threads` is the most that a call uses
+    on the host: by default OMP_NUM_THREADS, or else the cores that the process may keep busy.
     """
     kernels = _paths(libraries)
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= _MOST_THREADS):
+        raise InputError(
+            f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}"
+        )
     if isinstance(path, bytes) and 0 in path:
         raise InputError("load takes the path of a .pte, not its contents. Write it to a file")
     wanted = None if device is None else re.fullmatch(r"(cpu|cuda)(?::(\d{1,4}))?", str(device))
     if device is not None and not wanted:
         raise InputError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}')
     gpu = int(wanted[2]) if wanted and wanted[2] else None
-    native = _build.native().Module(os.fspath(path), data and os.fspath(data), gpu, kernels)
+    native = _build.native().Module(
+        os.fspath(path), data and os.fspath(data), gpu, kernels, threads
+    )
     if structured and not any(map(native.signature, native.method_names)):
         raise InputError(
             f"{os.fspath(path)} records no signature, which structured=True needs. Export it "

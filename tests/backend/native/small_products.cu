@@ -60,8 +60,15 @@ double expected_at(int64_t i, const Case& c, const Shape& out, const Array<T>& i
 template <class T>
 int check_case(const Case& c) {
   const Array<T> image(c.image), weight(c.weight), bias({c.weight[0]});
-  const ops::Convolution conv{image.tensor, weight.tensor, nullptr, nullptr,   c.stride,
-                              c.padding,    c.dilation,    1,       c.epilogue};
+  const ops::Convolution conv{image.tensor,
+                              weight.tensor,
+                              nullptr,
+                              nullptr,
+                              c.stride,
+                              c.padding,
+                              c.dilation,
+                              1,
+                              c.epilogue ? ops::Activation::kRelu : ops::Activation::kNone};
   const Shape sizes = conv.output_sizes();
   const Array<T> residual(sizes);
   std::vector<double> expected;

@@ -80,7 +80,7 @@ def _unpacks(source: Any, result: Any) -> bool:
     if not (isinstance(source, Tensor) and isinstance(result, Tensor)):
         return False
     is_quantised = source.element_size() == 1 and source.dtype != torch.bool and source.dim() > 1
-    return is_quantised and result.element_size() > 1
+    return is_quantised and result.element_size() > 1 and result.numel() >= source.numel()
 
 
 def _laid_out_as_traced(value: Any, node: Node) -> Any:

@@ -22,6 +22,7 @@ from executorch_aoti._export import (
     aten_graph,
     decompositions,
     kernels,
+    marks,
     operators,
     platforms,
     toolchain,
@@ -63,6 +64,7 @@ def compile_model(
             {"post_grad_custom_pre_pass": lambda g: weights.settle(g)}
         )
         options |= stack.enter_context(platforms.targeting(settings.platform, settings.device))
+        stack.enter_context(marks.marking())
         stack.enter_context(torch_internals.decompositions(decompositions.TABLE))
         stack.enter_context(
             torch_internals.before_compiling(

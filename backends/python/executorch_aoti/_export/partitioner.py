@@ -48,8 +48,9 @@ class CudaPartitioner(AotiPartitioner):
         architectures: Sequence[int | str] | None = None,
         autotune: bool = False,
         data_name: str = "model",
+        tf32: bool = False,
     ) -> None:
-        super().__init__(Settings.checked("cuda", architectures, autotune, data_name))
+        super().__init__(Settings.checked("cuda", architectures, autotune, data_name, tf32=tf32))
 
 
 class HostPartitioner(AotiPartitioner):

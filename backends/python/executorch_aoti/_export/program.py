@@ -41,6 +41,7 @@ def export(
     strict: bool = False,
     architectures: Sequence[int | str] | None = None,
     autotune: bool = False,
+    tf32: bool = False,
     constant_methods: Mapping[str, Any] | None = None,
     platform: str = "linux",
 ) -> Path:
@@ -50,7 +51,8 @@ def export(
     `export({name: (module, inputs)}, folder)` for several methods, which then share their weights
     and buffers. `kwargs`, `dynamic_shapes` and `strict` are `torch.export`'s, the first two by
     method name if there are several. `architectures` adds GPUs, as in `[80, 90]`, to the present
-    one. `autotune` times Triton's matrix products against cuBLASLt's. `constant_methods` become
+    one. `autotune` times Triton's matrix products against cuBLASLt's. `tf32` lets float32 products
+    and convolutions round their operands for the tensor cores. `constant_methods` become
     methods that return a value, such as a text runner's metadata. `platform` is the system that
     will run the program: "linux" or "windows".
     """
@@ -60,7 +62,7 @@ def export(
         raise InputError("export needs a folder to write to: export(model, inputs, folder)")
     with lowering.ONE_AT_A_TIME, failures.explained():
         methods = methods_of(model, inputs, kwargs, dynamic_shapes)
-    settings = Settings.checked(str(device), architectures, autotune, platform=platform)
+    settings = Settings.checked(str(device), architectures, autotune, platform=platform, tf32=tf32)
 
     with contextlib.ExitStack() as stack:
         draft = stack.enter_context(staging.drafting_in(Path(folder)))

@@ -23,6 +23,7 @@ class Settings:
     data_name: str = "model"
     platform: str = "linux"
     gpu: int | None = None
+    tf32: bool = False
     # From a partitioner: its method's buffers, and those that ExecuTorch will have to write.
     used: Sequence[str] = ()
     left_outside: Sequence[str] = ()
@@ -35,14 +36,15 @@ class Settings:
         autotune: bool,
         data_name: str = "model",
         platform: str = "linux",
+        tf32: bool = False,
     ) -> "Settings":
         """Refuse at once what would fail after tracing and compiling."""
         named = re.fullmatch(r"(cpu|cuda)(?::(\d{1,4}))?", device)
         if not named:
             raise InputError(f'device must be "cuda", "cuda:N" or "cpu", not {device!r}')
         kind, gpu = named[1], int(named[2]) if named[1] == "cuda" and named[2] else None
-        if kind == "cpu" and (architectures or autotune):
-            raise InputError('architectures and autotune are for device="cuda"')
+        if kind == "cpu" and (architectures or autotune or tf32):
+            raise InputError('architectures, autotune and tf32 are for device="cuda"')
         if not re.fullmatch(r"\w[\w.-]{0,199}(?<!\.ptd)", data_name):
             raise InputError(f"data_name must be a file name without .ptd, not {data_name!r}")
         if isinstance(architectures, str | int):
@@ -58,7 +60,7 @@ class Settings:
         if kind == "cuda":
             with _on(gpu):
                 numbers = gpus.with_the_present_one(numbers, autotune)
-        return cls(kind, numbers, autotune, data_name, platform, gpu)
+        return cls(kind, numbers, autotune, data_name, platform, gpu, bool(tf32))
 
     @property
     def backend_id(self) -> str:
@@ -69,7 +71,8 @@ class Settings:
 
     def runtime_specs(self) -> list[CompileSpec]:
         gpu = [] if self.gpu is None else [CompileSpec("target_device", b"cuda:%d" % self.gpu)]
-        return [CompileSpec("data_name", self.data_name.encode()), *gpu]
+        tf32 = [CompileSpec("tf32", b"on")] if self.tf32 else []
+        return [CompileSpec("data_name", self.data_name.encode()), *gpu, *tf32]
 
     def to_specs(self) -> list[CompileSpec]:
         encoded = json.dumps(dataclasses.asdict(self)).encode()

@@ -7,6 +7,7 @@ replacement that torch no longer uses does too. test_torch_internals.py tries th
 import contextlib
 import os
 import pkgutil
+import re
 import sys
 import tempfile
 import types
@@ -20,6 +21,7 @@ import sympy
 import torch
 from torch._inductor import config
 from torch._subclasses import FakeTensor
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.functions import FloorDiv, IntTrueDiv, Max, Min, TruncToInt
 from torch.utils._sympy.value_ranges import bound_sympy
@@ -34,6 +36,10 @@ NAMES = {
     "dispatch_rule": "torch._library.simple_registry:find_torch_dispatch_rule",
     "unwrap_mutation": "torch._higher_order_ops.auto_functionalize:auto_functionalized_v2_dense",
     "compile_source": "torch._inductor.codecache:AotCodeCompiler.compile",
+    "start_step": "torch._inductor.scheduler:Scheduler.enter_context",
+    "call_library": "torch._inductor.scheduler:Scheduler.codegen_extern_call",
+    "call_kernel": "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_kernel_call",
+    "compiling": "torch._inductor.virtualized:V",
     "same_weight": "torch._inductor.graph:is_same_tensor",
     "save_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.save_gpu_kernel",
     "compile_kernel": (
@@ -205,6 +211,48 @@ def before_compiling(
         return theirs(graph, wrapper, kernels, calls, **rest)
 
     return _intercepted("compile_source", compile_source)
+
+
+@contextlib.contextmanager
+def announcing_kernels(line_for: Callable[[str, list[Node]], str], preamble: str) -> Iterator[None]:
+    """The model's C++ gets a line before each call, from its name and the nodes that it does."""
+    waiting: list[Node] = []  # The host's loops are called several at a time.
+    sources: list[str] = []
+
+    def origins(step: Any) -> list[Node]:
+        return [each for part in step.get_nodes() if part.node for each in part.node.get_origins()]
+
+    def start_step(theirs: Any, scheduler: Any, step: Any) -> None:
+        waiting.extend([] if step.is_extern() else origins(step))
+        theirs(scheduler, step)
+
+    def call_library(theirs: Any, scheduler: Any, step: Any) -> None:
+        if name := getattr(step.node, "python_kernel_name", None):
+            find("compiling").graph.wrapper_code.writeline(
+                line_for(name, sorted(origins(step))[-1:])
+            )
+        theirs(scheduler, step)
+
+    def call_kernel(theirs: Any, wrapper: Any, kernel_name: str, *rest: Any, **named: Any) -> None:
+        wrapper.writeline(line_for(kernel_name, waiting))
+        waiting.clear()
+        theirs(wrapper, kernel_name, *rest, **named)
+
+    def compile_source(theirs: Any, graph: Any, wrapper: str, *rest: Any, **named: Any) -> Any:
+        sources.append(wrapper)
+        return theirs(graph, preamble + wrapper, *rest, **named)
+
+    def calls(pattern: str) -> Callable[[], bool]:
+        return lambda: any(re.search(pattern, source) for source in sources)
+
+    has_kernels = calls(r"cpp_fused|kernels_\.triton")
+    with (
+        _intercepted("start_step", start_step, has_kernels),
+        _intercepted("call_library", call_library, calls(r"mm_out\(")),
+        _intercepted("call_kernel", call_kernel, has_kernels),
+        _intercepted("compile_source", compile_source),
+    ):
+        yield
 
 
 @contextlib.contextmanager

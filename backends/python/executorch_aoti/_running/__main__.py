@@ -11,7 +11,7 @@ from executorch_aoti._running.generation import Generator
 
 
 def _options(request: dict[str, Any]) -> dict[str, Any]:
-    return {name: request[name] for name in ("device", "libraries")}
+    return {name: request[name] for name in ("device", "libraries", "threads")}
 
 
 def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
@@ -20,12 +20,14 @@ def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
     module = executorch_aoti.load(folder / records.PROGRAM, **_options(request))
     loading = time.perf_counter() - started
     prepared = [calls.recorded(module, each) for each in recorded] or calls.made_up(module)
-    return {
+    result = {
         "device": module.device,
         "load_seconds": loading,
         "inputs": "recorded" if recorded else "ones",
-        "calls": timing.time_calls(module, prepared, request["repeat"]),
     }
+    if request["profile"]:
+        return result | {"profiles": timing.profile_calls(module, prepared, request["trace"])}
+    return result | {"calls": timing.time_calls(module, prepared, request["repeat"])}
 
 
 def generate(folder: Path, request: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Generator:
         *,
         device: object = None,
         libraries: Iterable[str | os.PathLike[str]] = (),
+        threads: int | None = None,
     ) -> None:
         decoding = records.read(Path(folder)).decoding
         if decoding is None or not Path(folder, records.TOKENIZER).exists():
@@ -35,7 +36,9 @@ class Generator:
                 "one with `buildkit export hf:NAME DIR`"
             )
         self._decoding, self._tokenizer = decoding, _tokenizer(Path(folder, records.TOKENIZER))
-        self.module = load(Path(folder, records.PROGRAM), device=device, libraries=libraries)
+        self.module = load(
+            Path(folder, records.PROGRAM), device=device, libraries=libraries, threads=threads
+        )
         self._answer: object = None
         self.prompt: list[int] = []
         self.tokens: list[int] = []

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from executorch_aoti._module import Module
+from executorch_aoti._profile import Profile
 from executorch_aoti._running.calls import Prepared
 
 _WARM_UP = 2  # On a GPU, the first call picks kernels and the second captures a graph.
@@ -33,6 +34,26 @@ def time_calls(
             "least_seconds": min(times),
         }
         for call, first, times in zip(calls, warm_up[0], zip(*passes, strict=True), strict=True)
+    ]
+
+
+def profile_calls(
+    module: Module, calls: Sequence[Prepared], trace: str | None
+) -> list[dict[str, Any]]:
+    profiles = []
+    for call in calls:
+        module.reset()
+        profiles.append(call.method.profile(*call.inputs))
+    if trace:
+        Profile(tuple(step for each in profiles for step in each.steps)).write_trace(trace)
+    return [
+        {
+            "method": call.method._name,
+            "shapes": call.shapes,
+            "steps": [step._asdict() for step in profile.steps],
+            "table": str(profile),
+        }
+        for call, profile in zip(calls, profiles, strict=True)
     ]
 
 

@@ -17,6 +17,7 @@ from executorch_aoti._export.rewrites import (
     lookups,
     pooling,
     products,
+    quantized,
     siblings,
 )
 
@@ -28,6 +29,7 @@ def rewrite(module: GraphModule, architecture: int) -> None:
         targets = {node: node.target for node in each.graph.nodes}
         for node in targets:
             convolution.rewrite(node)
+            quantized.rewrite(node)
             products.rewrite(node)
             pooling.rewrite(node)
             lookups.rewrite(node)

@@ -10,7 +10,7 @@ from executorch_aoti._export.rewrites.nodes import constant_value, named_argumen
 
 aten = torch.ops.aten
 
-# These limits are the shim's: see attention.cu.
+# These limits are the shim's: see cuda/shims/attention.cuh.
 _MAX_TENSOR_CORE_WIDTH = 128
 _MAX_WIDTH = 256
 _MAX_ROWS_WITHOUT_TENSOR_CORES = 16
@@ -78,7 +78,9 @@ def _without_trivial_mask(
 
 
 def _before_repeating(node: Node) -> Node:
-    """Look through `x[:, :, None].expand(...).reshape(...)`, by which models share heads."""
+    """Look through `repeat_interleave` or `x[:, :, None].expand().reshape()`, which share heads."""
+    if node.target is aten.repeat_interleave.self_int:
+        return node.all_input_nodes[0] if named_arguments(node)["dim"] in (1, -3) else node
     source = node
     for wanted in (aten.reshape.default, aten.expand.default, aten.unsqueeze.default):
         if source.target is not wanted:

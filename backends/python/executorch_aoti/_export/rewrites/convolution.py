@@ -1,4 +1,4 @@
-"""Every convolution becomes one channels-last operator, with its norm, residual and ReLU."""
+"""Every convolution becomes one channels-last operator, with its norm, residual and activation."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import functional
 
 from executorch_aoti._errors import Error
-from executorch_aoti._export.operators import convolution_nhwc
+from executorch_aoti._export.operators import ACTIVATIONS
+from executorch_aoti._export.rewrites import channels_last
 from executorch_aoti._export.rewrites.nodes import (
     named_arguments,
     per_dimension,
@@ -32,7 +33,15 @@ _CONVOLUTIONS = _TRANSPOSED | {
     *(op.default for op in (aten.conv1d, aten.conv2d, aten.conv3d)),
     *(op.padding for op in (aten.conv1d, aten.conv2d, aten.conv3d)),
 }
-_TENSOR_CORE_CHANNELS = 8
+# Each with the arguments that it must have.
+_ACTIVATIONS: dict[Any, tuple[Any, dict[str, Any]]] = {
+    aten.relu.default: (functional.relu, {}),
+    aten.relu6.default: (functional.relu6, {}),
+    aten.hardtanh.default: (functional.relu6, {"min_val": 0, "max_val": 6}),
+    aten.silu.default: (functional.silu, {}),
+    aten.hardswish.default: (functional.hardswish, {}),
+    aten.gelu.default: (functional.gelu, {"approximate": "none"}),
+}
 
 
 def rewrite(node: Node) -> None:
@@ -49,7 +58,8 @@ def rewrite(node: Node) -> None:
 
     chain = [node]
     if result.dim() == given["weight"].meta["val"].dim():
-        arguments |= _take_norm(chain) | _take_residual(chain) | _take_relu(chain)
+        arguments |= _take_norm(chain) | _take_residual(chain) | _take_activation(chain)
+    chain[-1].meta["nn_module_stack"] = node.meta.get("nn_module_stack", {})  # For profiles.
     # The last node is the one whose place comes after all the arguments.
     redirect(chain.pop(), convolve, image=given["input"], **arguments)
     for absorbed in reversed(chain):
@@ -87,10 +97,18 @@ def _take_residual(chain: list[Node]) -> dict[str, Any]:
     return {"residual": other}
 
 
-def _take_relu(chain: list[Node]) -> dict[str, Any]:
-    relu = sole_user(chain[-1], aten.relu.default)
-    chain += [relu] if relu else []
-    return {"relu": relu is not None}
+def _take_activation(chain: list[Node]) -> dict[str, Any]:
+    node = sole_user(chain[-1], *_ACTIVATIONS)
+    if node is None:
+        return {}
+    function, needed = _ACTIVATIONS[node.target]
+    # On the host, Inductor's vectorised loops are quicker for all but the plainest.
+    if function is not functional.relu and not node.meta["val"].is_cuda:
+        return {}
+    if any(named_arguments(node)[name] != value for name, value in needed.items()):
+        return {}
+    chain.append(node)
+    return {"activation": ACTIVATIONS.index(function)}
 
 
 def convolve(
@@ -104,7 +122,7 @@ def convolve(
     output_padding: Sequence[int] | None = None,
     norm: tuple[Tensor | None, Tensor | None, Tensor, Tensor, float] | None = None,
     residual: Tensor | None = None,
-    relu: bool = False,
+    activation: int = 0,
 ) -> Tensor:
     """Any of torch's convolutions; a transposed one has an `output_padding`."""
     rank = weight.dim() - 2
@@ -119,43 +137,25 @@ def convolve(
         margins = [(amount, amount) for amount in per_dimension(amounts, rank)]
 
     if output_padding is not None:
-        # It equals a plain convolution, with the kernel flipped, of the input spread by zeros.
-        extras = per_dimension(output_padding, rank)
-        margins = [
-            (reach - before, reach - after + extra - (step - 1))
-            for reach, (before, after), extra, step in zip(
-                reaches, margins, extras, steps, strict=True
-            )
-        ]
-        image, steps = _spread(image, steps), [1] * rank
         weight = torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
-        weight = weight.flip(list(range(2, 2 + rank)))
-    if any(before != after or before < 0 for before, after in margins):
-        image = functional.pad(image, [amount for pair in reversed(margins) for amount in pair])
-        margins = [(0, 0)] * rank
     if norm is not None:
         weight, bias = _fold_norm(weight, bias, *norm)
-
-    if residual is not None:
-        residual = residual.movedim(1, -1)
-    out = _convolve_channels_last(
+    problem = channels_last.Convolution(
         image.movedim(1, -1),
         weight.movedim(1, -1),
         bias,
-        residual,
-        [steps, [before for before, _ in margins], gaps],
+        None if residual is None else residual.movedim(1, -1),
+        steps,
+        margins,
+        gaps,
         groups,
-        relu,
-    ).movedim(-1, 1)
-    return out if batched else out[0]
-
-
-def _spread(image: Tensor, steps: Sequence[int]) -> Tensor:
-    """Put `step - 1` zeros after each element."""
-    for dimension, step in enumerate(steps, start=2):
-        zeros = [torch.zeros_like(image)] * (step - 1)
-        image = torch.stack([image, *zeros], dimension + 1).flatten(dimension, dimension + 1)
-    return image
+        activation,
+    )
+    if output_padding is None:
+        out = channels_last.convolve(problem)
+    else:
+        out = channels_last.convolve_transposed(problem, per_dimension(output_padding, rank))
+    return out.movedim(-1, 1) if batched else out.movedim(-1, 1)[0]
 
 
 def _fold_norm(
@@ -174,54 +174,3 @@ def _fold_norm(
     )
     scaled = weight * scale.reshape(-1, *[1] * (weight.dim() - 1))
     return scaled.to(weight.dtype), folded.to(weight.dtype)
-
-
-def _convolve_channels_last(
-    image: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    geometry: list[list[int]],
-    groups: int,
-    relu: bool,
-) -> Tensor:
-    stride, padding, dilation = geometry
-    tiles = stride == list(weight.shape[1:-1]) and set(dilation) == {1} and set(padding) == {0}
-    # Cutting a dynamic size into patches would make torch assume that they divide it.
-    tiles &= all(
-        step == 1 or isinstance(size, int)
-        for step, size in zip(stride, image.shape[1:-1], strict=True)
-    )
-    if tiles and groups == 1 and residual is None and not relu:
-        return functional.linear(_patches(image, stride), weight.flatten(1), bias)
-    if len(stride) == 1:
-        geometry = [[1, *stride], [0, *padding], [1, *dilation]]
-        residual = None if residual is None else residual[:, None]
-        return _convolve_channels_last(
-            image[:, None], weight[:, None], bias, residual, geometry, groups, relu
-        )[:, 0]
-    if image.is_cuda and groups == 1 and (missing := -weight.shape[-1] % _TENSOR_CORE_CHANNELS):
-        image, weight = functional.pad(image, (0, missing)), functional.pad(weight, (0, missing))
-    out: Tensor = convolution_nhwc(
-        image.contiguous(),
-        weight.contiguous(),
-        bias,
-        None if residual is None else residual.contiguous(),
-        stride,
-        padding,
-        dilation,
-        groups,
-        relu,
-    )
-    return out
-
-
-def _patches(image: Tensor, sizes: Sequence[int]) -> Tensor:
-    """Patches that do not overlap, each flattened, so that the convolution is a matrix product."""
-    rank = len(sizes)
-    for dimension in range(rank, 0, -1):
-        size = sizes[dimension - 1]
-        count = image.shape[dimension] // size
-        image = torch.unflatten(image.narrow(dimension, 0, count * size), dimension, (count, size))
-    order = [0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1]
-    return image.permute(order).flatten(rank + 1)

@@ -1,0 +1,162 @@
+"""Cases at the sizes and in the forms that lead to the specialised kernels."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torchao import quantization as q
+
+from tests.backend.operator_models import Cases
+
+
+class MobileConvolutions(Cases):
+    def __init__(self, dtype=torch.float32):
+        super().__init__(dtype)
+
+        def depthwise(*geometry, **more):
+            return nn.Conv2d(24, 24, *geometry, groups=24, **more)
+
+        layers = {
+            "3x3_relu6": nn.Sequential(depthwise(3, 1, 1), nn.ReLU6()),
+            "5x5_strided_silu": nn.Sequential(depthwise(5, 2, 2), nn.SiLU()),
+            "7x7_gelu": nn.Sequential(depthwise(7, 1, 3), nn.GELU()),
+            "wide_hardswish": nn.Sequential(
+                depthwise((2, 11), 1, (0, 4), bias=False), nn.Hardswish()
+            ),
+            "dilated": depthwise((3, 6), (1, 2), 3, dilation=(3, 2)),
+            "multiplied": nn.Conv2d(24, 48, 3, groups=24),
+            "pointwise_silu": nn.Sequential(nn.Conv2d(24, 16, 1), nn.SiLU()),
+            "odd_gelu": nn.Sequential(nn.Conv2d(24, 7, 3), nn.GELU()),
+            "other_clamp": nn.Sequential(nn.Conv2d(24, 8, 3), nn.Hardtanh(0, 1)),
+            "grow": nn.Sequential(nn.ConvTranspose2d(24, 8, 4, 2, 1), nn.ReLU()),
+            "grow_unevenly": nn.ConvTranspose2d(24, 6, (2, 5), 3, (0, 3), (2, 1), groups=3),
+        }
+        self.layers = nn.ModuleDict(layers).to(dtype)
+        self.first = nn.ModuleList(
+            [nn.Conv2d(3, 16, 7, 2, 3), nn.Conv2d(3, 8, (3, 4), (2, 3), (0, 1))]
+        ).to(dtype)
+        self.line, self.block = (
+            nn.Conv1d(24, 24, 31, padding=15, groups=24, dtype=dtype),
+            depthwise(3, 1, 1, dtype=dtype),
+        )
+
+    def examples(self):
+        return 4 * torch.randn(2, 24, 14, 19), torch.randn(3, 24, 90, 101)
+
+    def cases(self, x, large):
+        x, large = x.to(self.dtype), large.to(self.dtype)
+        cases = {name: layer(x) for name, layer in self.layers.items()}
+        cases |= {f"first_{i}": layer(x[:, :3]) for i, layer in enumerate(self.first)}
+        return cases | {
+            "line": self.line(x[:, :, 0]),
+            "large_residual": F.relu(large + self.block(large)),
+        }
+
+
+class LongAttention(Cases):
+    def examples(self):
+        return (
+            torch.randn(2, 12, 16, 256),
+            torch.randn(2, 4, 2003, 256),
+            torch.rand(2, 12, 16, 2003),
+        )
+
+    def cases(self, x, cache, noise):
+        x, cache = x.to(self.dtype), cache.to(self.dtype)
+
+        def attend(heads, rows, width, mask=None, keys=2003, key_heads=2):
+            k, v = cache[:, :2, :keys, :width], cache[:, 2:, :keys, :width]
+            k, v = k[:, :key_heads], v[:, :key_heads]
+            return F.scaled_dot_product_attention(
+                x[:, :heads, :rows, :width], k, v, mask, enable_gqa=True
+            )
+
+        steps, one = torch.arange(2003, device=x.device), noise[:, :1, :1]
+        repeated = [cache[:, i : i + 2, :, :64].repeat_interleave(3, 1) for i in (0, 2)]
+        prompt = cache[:1, :, :1100]
+        return {
+            "plain": attend(6, 1, 128),
+            "ungrouped": attend(2, 1, 64, keys=257),
+            "partly_filled": attend(6, 1, 128, steps < 30 + 600 * one[..., :1]),
+            "all_hidden": attend(6, 2, 64, (one > 0.5) & (steps[:2, None] > 0)),
+            "mask_by_head": attend(12, 3, 80, noise[:, :, :3] > 0.9),
+            "added_mask": attend(12, 16, 32, 5 * noise.to(self.dtype), key_heads=1),
+            "width_256": attend(4, 1, 256, one > 0.3),
+            "repeated": F.scaled_dot_product_attention(x[:, :6, :1, :64], *repeated),
+            "causal_prefill": F.scaled_dot_product_attention(
+                prompt[..., :128],
+                prompt[:, :2, :, 128:],
+                prompt[:, 2:, :, 128:],
+                is_causal=True,
+                enable_gqa=True,
+            ),
+            "whole_prefill": F.scaled_dot_product_attention(
+                prompt[..., :64], prompt[..., 64:128], prompt[..., 128:192]
+            ),
+        }
+
+
+class Quantized(Cases):
+    """torchao's own configurations. Each has two layers that read one input."""
+
+    def __init__(self, dtype=torch.float32):
+        super().__init__(dtype)
+        asymmetric = q.MappingType.ASYMMETRIC
+        configurations = {
+            "int8": q.Int8WeightOnlyConfig(),
+            "int8_groups": q.IntxWeightOnlyConfig(torch.int8, q.PerGroup(64), asymmetric),
+            "int4": q.IntxWeightOnlyConfig(torch.int4, q.PerGroup(32), asymmetric),
+            "int4_small_groups": q.IntxWeightOnlyConfig(torch.int4, q.PerGroup(16)),
+            "float8": q.Float8WeightOnlyConfig(),
+        }
+        self.layers = nn.ModuleDict()
+        for name, configuration in configurations.items():
+            pair = nn.ModuleList([nn.Linear(2240, 72), nn.Linear(2240, 32, bias=False)])
+            self.layers[name] = pair.to(dtype)
+            q.quantize_(pair, configuration)
+        self.table = nn.Sequential(nn.Embedding(50, 64, dtype=dtype))
+        q.quantize_(
+            self.table, configurations["int4"], lambda each, _: isinstance(each, nn.Embedding)
+        )
+        self.codes = nn.Buffer(torch.randint(-128, 128, (40, 2232), dtype=torch.int8))
+        self.floats = nn.Buffer(torch.randn(48, 2240).to(torch.float8_e4m3fn))
+
+    def examples(self):
+        return torch.randn(40, 2240), torch.randint(50, (3, 5))
+
+    def cases(self, x, tokens):
+        whole, scales = (x[:, :2232] * 30).clamp(-128, 127).to(torch.int8), x[:, :1].abs()
+        by_column, narrow = x[:1, :48].abs(), x.to(torch.float8_e4m3fn)
+        # Eager's own sum on a GPU keeps few bits, so its definition stands in for it.
+        scaled = narrow.float() @ self.floats.float().T * scales * by_column
+        if torch.compiler.is_exporting():
+            scaled = torch._scaled_mm(
+                narrow, self.floats.T, scales, by_column, out_dtype=torch.float32
+            )
+        x = x.to(self.dtype)
+        cases = {
+            "table": self.table(tokens),
+            "int_mm": torch._int_mm(whole, self.codes.T),
+            "scaled_mm": scaled,
+        }
+        for name, pair in self.layers.items():
+            for rows in (x[:1], x[:11], x):
+                cases[f"{name}_{len(rows)}"] = torch.cat([layer(rows) for layer in pair], -1)
+        return cases
+
+
+class Wide(Cases):
+    """Large enough for the tensor cores to win, and for its input to go up in pieces."""
+
+    def __init__(self, dtype=torch.float32):
+        super().__init__(dtype)
+        self.linear, self.convolution = nn.Linear(1024, 1024), nn.Conv2d(128, 128, 3)
+
+    def examples(self):
+        return torch.randn(3), torch.randn(1027, 1024), torch.randn(5), torch.randn(8, 128, 32, 32)
+
+    def cases(self, before, x, between, image):
+        return {
+            "linear": self.linear(x),
+            "convolution": self.convolution(image),
+            "small": torch.cat([before, between]),
+        }
