@@ -1,9 +1,12 @@
 """Each way to export and run a model. A loaded contender takes host tensors and returns one."""
 
 import contextlib
+import dataclasses
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import torch
@@ -18,6 +21,14 @@ Load = Callable[[Path, Inputs], Run]
 
 
 def export(kind: str, workload: Workload, folder: Path) -> None:
+    if kind == "hidden":
+        import executorch_aoti
+
+        architectures = os.environ["HIDDEN_ARCHITECTURE"].split()
+        executorch_aoti.export(
+            workload.model, workload.calls[0], folder, architectures=architectures
+        )
+        return
     inputs = tuple(each.cuda() for each in workload.calls[0])
     if kind == "stock":
         from benchmarks import stock
@@ -25,7 +36,7 @@ def export(kind: str, workload: Workload, folder: Path) -> None:
         stock.export(workload.model.cpu(), workload.calls[0], folder)
     elif kind == "libtorch":
         # Freezing would fold a KV cache into constants.
-        options = {"freezing": not hasattr(workload.model, "caches")}
+        options = {"freezing": not getattr(workload.model, "cached", 0)}
         folder.mkdir(parents=True, exist_ok=True)
         with torch.no_grad():
             torch._inductor.aoti_compile_and_package(
@@ -43,10 +54,6 @@ def export(kind: str, workload: Workload, folder: Path) -> None:
 def _without_checks() -> contextlib.AbstractContextManager[object]:
     """To show what the checks of indices cost. Users cannot turn them off."""
     return mock.patch("executorch_aoti._export.value_checks.insert", lambda graph: None)
-
-
-def eager(workload: Workload) -> Run:
-    return lambda *inputs: workload.model(*(each.cuda() for each in inputs)).cpu()
 
 
 def peer(graph: bool) -> Load:
@@ -68,12 +75,19 @@ def peer(graph: bool) -> Load:
     return load
 
 
+@dataclasses.dataclass
+class Ours:
+    module: Any
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return self.module(*inputs)[0]
+
+
 def ours() -> Load:
     import executorch_aoti
 
     def load(folder: Path, _: Inputs) -> Run:
-        module = executorch_aoti.load(folder / "model.pte")
-        return lambda *inputs: module(*inputs)[0]
+        return Ours(executorch_aoti.load(folder / "model.pte"))
 
     return load
 
@@ -110,6 +124,8 @@ LOADERS: dict[str, tuple[str, Callable[[], Load]]] = {
     "best_known": ("libtorch", lambda: best_known),
     "stock_on_ours": ("stock", ours),
     "ours": ("ours", ours),
+    "ours_again": ("ours", ours),  # With the tuning cache that the first has left.
+    "ours_hidden": ("hidden", ours),  # Exported with the GPU hidden.
     "ours_unchecked": ("unchecked", ours),
     "ours_autotuned": ("autotuned", ours),
 }

@@ -9,44 +9,56 @@ ExecuTorch 1.6.
 
 import argparse
 import json
-import math
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
 import torch
 
-from benchmarks import contenders, models
+from benchmarks import contenders, limits, models, report
 from benchmarks.step import READY
 
-TOLERANCE = 2e-2
-# Thirty layers of seeded weights compound bfloat16's rounding, in eager too.
-DECODE_TOLERANCE = 5e-2
-EXPORTS = ("stock", "ours", "libtorch")
+EXPORTS = ("stock", "libtorch", "ours")
+MODELS_READY_AT_ONCE = 5
 # Or a contender that mallocs a large output would pay for fresh pages on every call.
 KEEP_FREED_PAGES = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
-
-Results = dict[str, dict[str, dict[str, float]]]  # By model, contender and figure.
+# Exports run side by side, and torch would spend a minute of each on probing the CPU.
+SHARING_CORES = {
+    "OMP_NUM_THREADS": "2",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "TORCHINDUCTOR_VEC_ISA_OK": "1",
+}
 
 
 class Step:
     """A running `benchmarks.step`."""
 
-    def __init__(self, arguments: argparse.Namespace, name: str, step: str) -> None:
-        self.log = arguments.folder / f"{name}-{step}.log"
-        cache = arguments.folder / "caches" / self.log.stem
-        cold = {"TORCHINDUCTOR_CACHE_DIR": str(cache), "TRITON_CACHE_DIR": str(cache / "triton")}
-        command = [sys.executable, "-m", "benchmarks.step", name, step, arguments.folder]
+    def __init__(self, folder: Path, name: str, step: str, tuning: str = "") -> None:
+        self.log = folder / f"{name}-{step}.log"
+        cache, is_timed = folder / "caches" / self.log.stem, step.startswith("time:")
+        variables = {
+            "TORCHINDUCTOR_CACHE_DIR": str(cache),
+            "TRITON_CACHE_DIR": str(cache / "triton"),
+        }
+        variables |= KEEP_FREED_PAGES if is_timed else SHARING_CORES
+        if is_timed:
+            variables |= {
+                "EXECUTORCH_AOTI_CACHE": f"{tuning}/{name}",
+                "CUDA_CACHE_PATH": f"{tuning}/{name}",
+            }
+        if step == "hidden":
+            architecture = "{}{}".format(*torch.cuda.get_device_capability())
+            variables |= {"CUDA_VISIBLE_DEVICES": "", "HIDDEN_ARCHITECTURE": architecture}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*command, arguments.resnet_weights or ""],
-                env=os.environ | cold | (KEEP_FREED_PAGES if step.startswith("time:") else {}),
+                [sys.executable, "-m", "benchmarks.step", name, step, folder],
+                env=os.environ | variables,
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE if step.startswith("time:") else log,
+                stdout=subprocess.PIPE if is_timed else log,
                 stderr=log,
                 text=True,
             )
@@ -61,83 +73,70 @@ class Step:
         return self.process.returncode == 0
 
 
-def is_exported(arguments: argparse.Namespace, name: str, kind: str) -> bool:
-    return bool((arguments.folder / name / kind / "seconds").exists())
+def is_done(folder: Path, name: str, step: str) -> bool:
+    return (folder / name / ("reference.pt" if step == "reference" else f"{step}/seconds")).exists()
 
 
-def run_side_by_side(arguments: argparse.Namespace, steps: list[tuple[str, str]]) -> bool:
-    running = [Step(arguments, *step) for step in steps]
-    outcomes = [step.finish() for step in running]
-    return all(outcomes)
+def prepare(folder: Path, names: list[str], kinds: list[str], jobs: int) -> bool:
+    steps = [
+        (name, kind)
+        for name in reversed(names)  # The largest first.
+        for kind in [*kinds, "reference"]
+        if name in models.COMPARED or kind in ("ours", "reference")
+        if not is_done(folder, name, kind)
+    ]
+    with ThreadPoolExecutor(jobs) as pool:
+        return all(list(pool.map(lambda step: Step(folder, *step).finish(), steps)))
 
 
-def time_contenders(arguments: argparse.Namespace) -> tuple[Results, bool]:
+def time_contenders(folder: Path, names: list[str]) -> tuple[dict[str, report.Rows], bool]:
     """The figures, and whether every contender ran."""
-    has_peer = metadata.version("executorch") >= "1.6"
-    steps = {}
-    for name in arguments.models:
-        steps[name, "eager"] = Step(arguments, name, "time:eager")
-        for contender, (kind, _) in contenders.LOADERS.items():
-            if is_exported(arguments, name, kind) and (has_peer or "peer" not in contender):
-                steps[name, contender] = Step(arguments, name, f"time:{contender}")
-    for step in steps.values():
-        step.wait_until_ready()
-    results: Results = {name: {} for name in arguments.models}
-    for (name, contender), step in steps.items():
-        if step.finish():
-            figures = arguments.folder / name / f"{contender}.json"
-            results[name][contender] = json.loads(figures.read_text())
-            print(f"timed {name} on {contender}", file=sys.stderr)
-    return results, sum(map(len, results.values())) == len(steps)
-
-
-def report(results: Results) -> bool:
-    """Print the table, and return whether every output was right."""
-    fields = ("call_us", "load_ms", "first_call_ms", "device_mib")
-    print(f"{'':28}", *(f"{field:>13}" for field in fields), "   error")
-    right = True
-    for name, rows in results.items():
-        for contender, row in rows.items():
-            wrong = row["error"] > (DECODE_TOLERANCE if name.startswith("decode") else TOLERANCE)
-            right &= not wrong
-            cells = (f"{row.get(field, math.nan):13.1f}" for field in fields)
-            print(f"{name:12} {contender:15}", *cells, f"{row['error']:.1e}", "WRONG" * wrong)
-    whole = [rows for name, rows in results.items() if not name.startswith("decode")]
-    for fast, slow in [("ours", "peer"), ("ours", "best_known"), ("stock_on_ours", "peer")]:
-        if whole and all({fast, slow} <= rows.keys() for rows in whole):
-            ratios = [rows[slow]["call_us"] / rows[fast]["call_us"] for rows in whole]
-            print(f"{fast} is {statistics.geometric_mean(ratios):.2f} times as fast as {slow}")
-    return right
+    has_peer, all_ran = metadata.version("executorch") >= "1.6", True
+    names = [name for name in names if is_done(folder, name, "reference")]
+    results = {
+        name: {"eager": json.loads((folder / name / "eager.json").read_bytes())} for name in names
+    }
+    for first in range(0, len(names), MODELS_READY_AT_ONCE):
+        with tempfile.TemporaryDirectory() as tuning:
+            steps = {
+                (name, contender): Step(folder, name, f"time:{contender}", tuning)
+                for name in names[first : first + MODELS_READY_AT_ONCE]
+                for contender, (kind, _) in contenders.LOADERS.items()
+                if is_done(folder, name, kind) and (has_peer or "peer" not in contender)
+            }
+            for step in steps.values():
+                step.wait_until_ready()
+            for (name, contender), step in steps.items():
+                if step.finish():
+                    results[name][contender] = json.loads(
+                        (folder / name / f"{contender}.json").read_bytes()
+                    )
+                all_ran &= contender in results[name]
+    return results, all_ran
 
 
 def benchmark(arguments: argparse.Namespace) -> bool:
-    exports = [(name, kind) for name in arguments.models for kind in arguments.exports]
-    steps = [export for export in exports if not is_exported(arguments, *export)]
+    exported = prepare(arguments.folder, arguments.models, arguments.exports, arguments.jobs)
     if arguments.export_only:
-        exported = run_side_by_side(arguments, steps)
-        for path in sorted(arguments.folder.glob("*/*/seconds")):
-            print(f"{path.parts[-3]:12} {path.parts[-2]:10} {float(path.read_text()):6.1f} s")
         return exported
-    lacking = [n for n in arguments.models if not (arguments.folder / n / "reference.pt").exists()]
-    steps += [(name, "reference") for name in lacking]
-    exported = run_side_by_side(arguments, steps)
-    results, timed = time_contenders(arguments)
-    print(torch.cuda.get_device_name(), "torch", torch.__version__)
+    results, timed = time_contenders(arguments.folder, arguments.models)
+    setting = f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    figures = {"setting": setting, "card": limits.of_the_card(), "models": results}
     if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1))
-    return report(results) and exported and timed
+        arguments.json.write_text(json.dumps(figures, indent=1))
+    return report.show(figures) and exported and timed
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES[:5])
-    kinds = [*EXPORTS, "autotuned", "unchecked"]
-    parser.add_argument("--exports", nargs="+", choices=kinds, default=EXPORTS)
-    parser.add_argument("--export-only", action="store_true", help="print only the export times")
+    parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES)
+    kinds = [*EXPORTS, "hidden", "autotuned", "unchecked"]
+    parser.add_argument("--exports", nargs="*", choices=kinds, default=EXPORTS)
+    parser.add_argument("--export-only", action="store_true", help="time nothing")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="exports at once")
     parser.add_argument(
-        "--resnet-weights", type=Path, help="a state dict, in place of seeded weights"
+        "--folder", type=Path, help="keep the exports and profiles here, and use them again"
     )
-    parser.add_argument("--folder", type=Path, help="keep the exports here, and use them again")
     parser.add_argument("--json", type=Path, help="write the figures here too")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
