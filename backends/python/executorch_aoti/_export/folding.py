@@ -10,6 +10,8 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, Node, map_arg
 from torch.utils._pytree import tree_map_only
 
+from executorch_aoti._export import shelf
+
 _HOST = torch.device("cpu")
 # A user's operator may have no kernel in Python.
 _NAMESPACES = ("aten", "prims", "executorch_aoti")
@@ -43,11 +45,14 @@ def fold(
     wanted = {first[node] for node in kept}
     last_use = {first[source]: node for node in seen.values() for source in node.all_input_nodes}
     values: dict[Node, Any] = {}
+    originals = {each.untyped_storage() for each in weights.values() if each is not None}
     with unset_fake_temporarily():
         for node in seen.values():
             weight = weights.get(node)
             value = on_host(node, lambda n: values[first[n]]) if weight is None else weight.cpu()
             values[node] = _laid_out_as_traced(value, node)
+            if node in wanted and values[node].untyped_storage() not in originals:
+                values[node] = shelf.moved(values[node])
             for source in {first[each] for each in node.all_input_nodes} - wanted:
                 if last_use[source] is node:
                     del values[source]

@@ -1,22 +1,18 @@
 """A compiled model as ExecuTorch stores it. docs/architecture.md describes the format."""
 
-import contextlib
-import contextvars
 import functools
 import hashlib
 import struct
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import torch
-from executorch.exir._serialize._cord import FileBackedData
 from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.tensor import scalar_type_enum
 
 from executorch_aoti._contract import PAYLOAD_TAG
-from executorch_aoti._export import sizes
+from executorch_aoti._export import shelf, sizes
 from executorch_aoti._export.aten_graph import AtenModel
 from executorch_aoti._export.inductor import Compiled
 from executorch_aoti._export.settings import Settings
@@ -24,38 +20,7 @@ from executorch_aoti._export.shape_conditions import Condition
 
 _ALIGNMENT = 64  # So that the host flavour can use weights where they are mapped.
 
-_SMALLEST_ON_DISK = 1 << 16
-
 _Item = TypeVar("_Item")
-_shelf: contextvars.ContextVar[Path | None] = contextvars.ContextVar("shelf", default=None)
-
-
-@contextlib.contextmanager
-def shelving_in(folder: Path) -> Iterator[None]:
-    """Weights wait there until the .ptd is written, and not as a second copy in memory."""
-    token = _shelf.set(folder)
-    try:
-        yield
-    finally:
-        _shelf.reset(token)
-
-
-class _Shelved(FileBackedData):  # type: ignore[misc]
-    def write_to_file(self, outfile: Any) -> None:
-        """It is written once, so the disk never holds all the weights twice."""
-        super().write_to_file(outfile)
-        Path(self._path).unlink()
-
-
-def _stored(storage: torch.UntypedStorage) -> tuple[str, Any]:
-    """Its hash, and its bytes."""
-    data = torch.empty(0, dtype=torch.uint8).set_(storage.cpu()).numpy()  # type: ignore[no-untyped-call]
-    digest, shelf = hashlib.sha256(data.data), _shelf.get()
-    if shelf is None or data.size < _SMALLEST_ON_DISK:
-        return digest.hexdigest(), data.tobytes()
-    if not (path := shelf / digest.hexdigest()).exists():
-        path.write_bytes(data.data)
-    return digest.hexdigest(), _Shelved(str(path), sha256=digest.digest())
 
 
 def package(
@@ -72,7 +37,7 @@ def package(
     store.add_named_data("aoti_format", PAYLOAD_TAG, external_tag=settings.data_name)
 
     tensors = compiled.weights | model.state
-    stored = functools.cache(_stored)  # Many weights may be views of one storage.
+    stored = functools.cache(shelf.stored)  # Many weights may be views of one storage.
 
     def weight(name: str) -> bytes:
         tensor = tensors[name]

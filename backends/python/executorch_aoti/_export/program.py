@@ -14,7 +14,7 @@ from executorch_aoti._errors import InputError
 from executorch_aoti._export import (
     failures,
     lowering,
-    payload,
+    shelf,
     staging,
     surprises,
     torch_internals,
@@ -66,7 +66,7 @@ def export(
 
     with contextlib.ExitStack() as stack:
         draft = stack.enter_context(staging.drafting_in(Path(folder)))
-        stack.enter_context(payload.shelving_in(draft.parent))
+        stack.enter_context(shelf.kept_in(draft.parent))
         stack.enter_context(lowering.ONE_AT_A_TIME)
         stack.enter_context(failures.explained(method.model for method in methods.values()))
         stack.enter_context(torch.inference_mode(False))

@@ -25,7 +25,9 @@ def drafting_in(folder: Path) -> Iterator[Path]:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(folder)
-            own = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder, prefix=_PREFIX)))
+            # NFS keeps a file that is still mapped.
+            made = tempfile.TemporaryDirectory(None, _PREFIX, folder, ignore_cleanup_errors=True)
+            own = Path(stack.enter_context(made))
             stack.enter_context(filelock.FileLock(own / _LOCK))
             (own / "draft").mkdir()
         except OSError as error:
