@@ -55,6 +55,6 @@ def moved(tensor: Tensor) -> Tensor:
     if folder is None or storage.nbytes() < _SMALLEST_ON_DISK:
         return tensor
     path = folder / stored(storage)[0]
-    mapped = UntypedStorage.from_file(str(path), False, storage.nbytes())
+    mapped: Any = UntypedStorage.from_file(str(path), False, storage.nbytes())
     _files[storage] = _files[mapped] = path
     return tensor.new_empty(0).set_(mapped, tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -45,7 +45,7 @@ def names_of(inputs: Sequence[Any]) -> Names:
 
 
 def _dynamic(values: Iterable[Any]) -> list[Any]:
-    shapes = (each.shape for each in values if isinstance(each, Tensor))
+    shapes: Iterable[Any] = (each.shape for each in values if isinstance(each, Tensor))
     return [size.node for shape in shapes for size in shape if not isinstance(size, int)]
 
 

@@ -115,7 +115,8 @@ def _functional(program: ExportedProgram) -> ExportedProgram:
     program.graph_module.recompile()
     with warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=False):
         warnings.simplefilter("ignore", FutureWarning)  # torch warns of its own copying.
-        return program.run_decompositions(_decompositions(program))
+        functional: ExportedProgram = program.run_decompositions(_decompositions(program))
+    return functional
 
 
 def _is_spectral(operator: Any, values: Any) -> bool:
@@ -125,7 +126,7 @@ def _is_spectral(operator: Any, values: Any) -> bool:
 
 def _decompositions(program: ExportedProgram) -> dict[Any, Any]:
     """Operators stay whole for the rewrites, but complex ones become the few that have rules."""
-    defaults = torch.export.default_decompositions()
+    defaults: Any = torch.export.default_decompositions()
     table = {each: defaults[each] for each in SECRET_WRITERS}
     if not any(_is_spectral(node.target, node.meta.get("val")) for node in program.graph.nodes):
         return table

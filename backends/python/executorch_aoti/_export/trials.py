@@ -167,7 +167,7 @@ class Trials:
             outputs = run(*args, **kwargs)
         finally:
             buffers.update(before)
-        return _copied([*pytree.tree_leaves(outputs), *state.values()])
+        return list(_copied([*pytree.tree_leaves(outputs), *state.values()]))
 
     def _run_graph(self, inputs: list[Any], state: dict[str, Tensor], values: Sizes) -> list[Any]:
         program, given = self._program, iter(_copied(inputs))

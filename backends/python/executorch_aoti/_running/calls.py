@@ -24,7 +24,7 @@ class _Relabelled:
         self._array, self._code = array, code
         self.__dlpack_device__ = array.__dlpack_device__
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, **_: object) -> Any:
         capsule = self._array.__dlpack__()
         if self._code is not None:
             place = _pointer_in(capsule, b"dltensor") + _PLACE_OF_CODE

@@ -39,6 +39,7 @@ class Generator:
         self.module = load(
             Path(folder, records.PROGRAM), device=device, libraries=libraries, threads=threads
         )
+        self._for_one = "decode" if "decode" in self.module.methods else "forward"
         self._answer: object = None
         self.prompt: list[int] = []
         self.tokens: list[int] = []
@@ -126,23 +127,23 @@ class Generator:
         self.is_cut_short = True
 
     def _logits(self, tokens: Sequence[Any], start: int) -> Any:
-        name = "decode" if len(tokens) == 1 and "decode" in self.module.methods else "forward"
+        name = self._for_one if len(tokens) == 1 else "forward"
         positions = numpy.arange(start, start + len(tokens), dtype="int64")
         (logits,) = self.module.method(name)(numpy.array([tokens], "int64"), positions)
         return logits[0].copy()
 
     def _text(self, before: list[int], tokens: Iterable[int]) -> Iterator[str]:
         """A token's text depends on those before it, and may be only a part of a character."""
-        known = list(before)
-        shown = len(text := self._tokenizer.decode(known))
+        decode, waiting = self._tokenizer.decode, []
+        piece = ""
         for token in tokens:
-            known.append(token)
-            text = self._tokenizer.decode(known)
-            if piece := text.rstrip(_UNFINISHED)[shown:]:
-                shown += len(piece)
+            waiting.append(token)
+            piece = decode(before + waiting)[len(decode(before)) :]
+            if piece and not piece.endswith(_UNFINISHED):
                 yield piece
-        if text[shown:]:
-            yield text[shown:]
+                before, waiting, piece = waiting, [], ""
+        if piece:
+            yield piece
 
 
 def _tokenizer(path: Path) -> Any:

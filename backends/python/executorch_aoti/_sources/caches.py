@@ -29,13 +29,12 @@ class Memory(nn.Module):
             self.register_buffer(name, seen.new_zeros(batch, heads, length, width))
 
 
-class _Layer(cache_utils.StaticLayer):
+class _Layer(cache_utils.StaticLayer):  # type: ignore[misc]
     def __init__(self, memory: Memory, positions: Tensor) -> None:
         self.keys, self.values, self.positions = memory.keys, memory.values, positions
         self.max_cache_len, self.is_initialized = memory.keys.shape[2], True
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> Any:
-        assert self.keys is not None and self.values is not None
         return (
             self.keys.index_copy_(2, self.positions, keys),
             self.values.index_copy_(2, self.positions, values),

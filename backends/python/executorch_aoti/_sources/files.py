@@ -84,8 +84,10 @@ def _as_arguments(made: Any, name: str) -> dict[str, Any]:
         if isinstance(inputs, Mapping):
             return {"model": model, "kwargs": inputs}
         return {"model": model, "inputs": (inputs,) if isinstance(inputs, Tensor) else inputs}
-    if not (isinstance(made, Mapping) and "model" in made):
+    if not isinstance(made, Mapping):
         raise InputError(f"{name} returned a {type(made).__name__}. {_FORMS}")
+    if "model" not in made:  # Methods, by name.
+        return {"model": made}
     known = inspect.signature(export).parameters.keys() - _FROM_FLAGS
     if unknown := made.keys() - known:
         raise InputError(

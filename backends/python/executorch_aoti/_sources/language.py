@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from executorch_aoti._errors import InputError
+from executorch_aoti._export.program import STEPS
 from executorch_aoti._running.records import Decoding
 from executorch_aoti._sources import caches
 from executorch_aoti._sources.recipe import TOLERANCES, Recipe
@@ -116,4 +117,7 @@ def _chat(tokenizer: Any) -> dict[str, Any]:
         return str(text)
 
     plain = filled(_MESSAGE)
+    if _MESSAGE not in plain:
+        STEPS.warning("the chat template leaves a plain message out, so prompts will be raw")
+        return {}
     return {"chat": plain.split(_MESSAGE), "strips_message": filled(f" {_MESSAGE} ") == plain}

@@ -71,7 +71,7 @@ def _recorded(
     methods: Mapping[str, Method], calls: Sequence[tuple[str, tuple[Any, ...]]], folder: Path
 ) -> list[records.Call]:
     """Eager's outputs are left out from where it draws random numbers, or cannot run here."""
-    chosen = [(name, (args, {})) for name, args in calls]
+    chosen: list[tuple[str, Any]] = [(name, (args, {})) for name, args in calls]
     chosen = chosen or [(name, (each.args, each.kwargs)) for name, each in methods.items()]
     paths = {stem: _paths(folder, stem) for stem in ("input", "expected")}
     recorded, is_repeatable = [], True
