@@ -5,7 +5,9 @@ import sys
 
 import executorch_aoti
 import pytest
-from executorch_aoti._export import staging
+import torch
+from executorch_aoti._export import shelf, staging
+from executorch_aoti._running import records
 
 from tests.backend.checks import run
 
@@ -17,7 +19,7 @@ os.replace = lambda *paths, replace=os.replace: (replace(*paths), os.kill(os.get
 pathlib.Path.replace = lambda *paths: os.replace(*paths)
 with staging["drafting_in"](folder) as draft:
     shutil.copytree(source, draft, dirs_exist_ok=True)
-    staging["publish"](draft, folder)
+    staging["publish"](draft, folder, "export.json")
 """
 
 
@@ -33,3 +35,22 @@ def test_a_kill_between_the_two_files(stateful, forms, tmp_path):
     with staging.drafting_in(tmp_path) as first, staging.drafting_in(tmp_path):
         assert first.exists() and not abandoned.exists()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.ptd", "model.pte"]
+
+
+def test_a_kill_leaves_no_records_that_pass_for_the_old_programs(stateful, chat, tmp_path):
+    shutil.copytree(stateful.path.parent, tmp_path, dirs_exist_ok=True)
+    script = [sys.executable, "-c", KILLED_BETWEEN_THE_FILES, staging.__file__]
+    assert run(*script, chat.path.parent, tmp_path).returncode == -9
+    with pytest.raises(executorch_aoti.Error, match="is missing"):
+        records.read(tmp_path)
+
+
+def test_a_folded_weight_waits_on_disk_with_its_layout(tmp_path):
+    view = torch.randn(200, 300).t()[7:]
+    digest = shelf.stored(view.untyped_storage())[0]
+    with shelf.kept_in(tmp_path):
+        moved = shelf.moved(view)
+        assert torch.equal(moved, view) and moved.stride() == view.stride()
+        assert moved.untyped_storage() is not view.untyped_storage()
+        key, data = shelf.stored(moved.untyped_storage())
+    assert (key, len(data)) == (digest, 240000) and (tmp_path / digest).exists()
