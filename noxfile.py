@@ -135,6 +135,15 @@ def tests_slow(session: nox.Session) -> None:
 
 
 @product_session
+def differential(session: nox.Session) -> None:
+    """Compare generated programs, OpInfo and ModuleInfo with eager. -- --device cuda for a GPU."""
+    python = install_product(session)
+    add_packages(session, python, "expecttest", "pytest")
+    for kind in ("programs", "operators", "layers"):
+        session.run(python, "-m", "tests.differential.run", kind, *session.posargs)
+
+
+@product_session
 def sanitize(session: nox.Session) -> None:
     """Run the delegate and its parsers under the sanitizers."""
     run_pytest(session, "-m", "sanitizer", "tests/backend")

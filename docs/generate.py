@@ -1,13 +1,16 @@
 """Writes the pages that come from the code, and the picture of an install.
 
-python docs/generate.py                  commands.md and compatibility.md
+python docs/generate.py                  commands.md, compatibility.md and coverage.md
 python docs/generate.py TRANSCRIPT       install.svg, from an install's saved output
 """
 
 import argparse
 import html
+import json
 import re
 import sys
+import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -160,10 +163,48 @@ def compatibility() -> Iterator[str]:
     )
 
 
+def coverage() -> Iterator[str]:
+    yield "# Coverage"
+    yield GENERATED
+    yield textwrap.dedent("""\
+        A program matches eager PyTorch, or is refused by name.
+        `python noxfile.py -s differential` checks that on three kinds of case:
+
+        - **programs** are generated: buffers that are written, returned, viewed and shared; nested,
+          strided and repeated inputs; branches on sizes; and several methods, called in any order.
+        - **operators** and **layers** are PyTorch's own float32 samples (OpInfo and ModuleInfo), up
+          to three of each, without matrix factorisations and sparse tensors. Those that
+          `torch.export` does not accept are not counted. The GPU has a slice of them.""")
+    files = sorted((DOCS.parent / "tests/differential/results").glob("*.json"))
+    runs = {tuple(file.stem.split("-")): json.loads(file.read_bytes()) for file in files}
+    rows = []
+    for (kind, device), run in runs.items():
+        counts = sum(map(Counter, run["counts"].values()), Counter[str]())
+        total, matched, refused = (
+            counts.total() - counts["not traced"],
+            counts["matched"],
+            counts["refused"],
+        )
+        figures = (
+            f"{total:,}",
+            f"{matched / total:.1%}",
+            str(refused),
+            str(total - matched - refused),
+        )
+        rows.append((kind, device, run["torch"].partition("+")[0], *figures))
+    yield grid(("kind", "device", "torch", "cases", "matched", "refused", "wrong or crashed"), rows)
+    yield "## Refused"
+    yield "These have at least one sample that is refused."
+    for (kind, device), run in runs.items():
+        names = [f"`{name}`" for name, counts in run["counts"].items() if "refused" in counts]
+        if names and kind != "programs":
+            yield f"**{kind.capitalize()}, {device}:** {', '.join(names)}."
+
+
 def pages() -> dict[Path, str]:
     return {
         DOCS / f"{page.__name__}.md": "\n\n".join(page()) + "\n"
-        for page in (commands, compatibility)
+        for page in (commands, compatibility, coverage)
     }
 
 

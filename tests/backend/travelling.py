@@ -30,23 +30,24 @@ def on_images(model, side=64):
     return model.eval().half(), (workload.calls[0][0].half(),)
 
 
-def convolutional():
+def encoders():
     mobile = t.MobileNetV2Config(depth_multiplier=0.25, tf_padding=False, finegrained_output=False)
     convnext = t.ConvNextConfig(
         hidden_sizes=[16, 32, 48, 64], depths=[1] * 4, layer_scale_init_value=0.5
     )
+    bert = models.FirstOutput(t.BertModel(t.BertConfig(**SMALL, **TEXT)))
     return {
         "resnet18": on_images(models.build("resnet18").model, 224),
         "mobilenet": on_images(models.FirstOutput(t.MobileNetV2Model(mobile))),
         "convnext": on_images(models.FirstOutput(t.ConvNextModel(convnext))),
         "unet": on_images(networks.UNet((8, 16, 32))),
+        "vit": on_images(models.FirstOutput(t.ViTModel(t.ViTConfig(**SMALL, image_size=64)))),
+        "bert": (bert.eval().half(), (torch.randint(500, (2, 40)),)),
     }
 
 
-def transformers_models():
+def decoders():
     return {
-        "bert": t.BertModel(t.BertConfig(**SMALL, **TEXT)).half(),
-        "vit": t.ViTForImageClassification(t.ViTConfig(**SMALL, image_size=64)).half(),
         "gpt2": t.GPT2LMHeadModel(t.GPT2Config(n_embd=64, n_layer=2, n_head=2, **TEXT)),
         "llama": t.LlamaForCausalLM(
             t.LlamaConfig(**SMALL, **TEXT, num_key_value_heads=1)
@@ -57,11 +58,11 @@ def transformers_models():
 
 def main(root, *architectures):
     torch.manual_seed(0)
-    for name, (model, inputs) in convolutional().items():
+    for name, (model, inputs) in encoders().items():
         if not Path(root, name, "export.json").exists():
             arguments = {"model": model, "inputs": inputs}
             recipe.write(recipe.Recipe(arguments), Path(root, name), architectures=architectures)
-    for name, model in transformers_models().items():
+    for name, model in decoders().items():
         if not Path(root, name, "export.json").exists():
             executorch_aoti.export_pretrained(
                 model.eval(), Path(root, name), architectures=architectures

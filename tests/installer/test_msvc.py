@@ -151,3 +151,30 @@ def test_a_model_with_state_and_dynamic_sizes(tmp_path):
 
     windows_model.export(tmp_path)
     assert wine(PYTHON, "-I", Path(windows_model.__file__), tmp_path).split() == ["done"]
+
+
+def test_a_cuda_programs_imports_all_resolve(drive, tmp_path):
+    """Without a GPU it cannot be loaded, so each name is looked for where the loader would."""
+    import pefile
+
+    from buildkit.programs.payload import read_payload
+    from buildkit.programs.program import read_program
+    from tests.backend import absent_gpu
+
+    def exports(path):
+        return {each.name.decode() for each in pefile.PE(path).DIRECTORY_ENTRY_EXPORT.symbols}
+
+    path = absent_gpu.export(tmp_path, [89], platform="windows")
+    program = read_program(path)
+    (variant,) = read_payload(program.delegates[0].payload, "forward").variants
+    imports = pefile.PE(data=bytes(program.named_data[variant.library_key])).DIRECTORY_ENTRY_IMPORT
+    (ours,) = (each for each in imports if each.dll == b"aoti_cuda_shims.dll")
+    wanted = {each.name.decode() for each in ours.imports}
+
+    site = drive / "et/Lib/site-packages"
+    shims = (site / "executorch_aoti/lib/aoti_cuda_shims.dll").read_bytes()
+    # The delegate binds by a table of names, and takes the runtime's from NVIDIA's library.
+    in_the_table = {name for name in wanted if b"\0" + name.encode() + b"\0" in shims}
+    of_the_runtime = exports(next(drive.rglob("cudart64_13.dll")))
+    assert len(wanted) > 20 and wanted - in_the_table - of_the_runtime == set()
+    assert "needs an NVIDIA GPU and its driver" in wine(RUNNER, path, status=1)
