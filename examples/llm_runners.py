@@ -1,7 +1,7 @@
 """Generate tokens on this delegate through ExecuTorch's own text and multimodal runners.
 
 The model is tiny and seeded, so its text is noise. Its methods have the names and signatures that
-the runners look for, as optimum-executorch's exports do. Needs tokenizers.
+the runners look for, as optimum-executorch's exports do. Needs transformers.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import executorch_aoti
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from torch import Tensor, nn
-from torch.nn import functional
+from transformers import LlamaConfig, LlamaForCausalLM, TorchExportableModuleWithStaticCache
 
 WORDS = [chr(code) for code in range(ord("a"), ord("z") + 1)]
 END = len(WORDS)
@@ -20,26 +20,18 @@ WIDTH, MAX_LENGTH, IMAGE_SIZE = 32, 64, 8
 
 
 class TextDecoder(nn.Module):
+    """A Llama in transformers' own static cache. It has no logit for END, so the noise goes on."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.place = nn.Embedding(MAX_LENGTH, WIDTH)
-        self.project = nn.Linear(WIDTH, 3 * WIDTH)
-        self.head = nn.Linear(WIDTH, END + 1)
-        self.head.bias.data[END] = -100  # So that the noise goes on.
-        self.keys = nn.Buffer(torch.zeros(1, 1, MAX_LENGTH, WIDTH))
-        self.values = nn.Buffer(torch.zeros(1, 1, MAX_LENGTH, WIDTH))
+        sizes = {"vocab_size": END, "hidden_size": WIDTH, "intermediate_size": WIDTH}
+        counts = {"num_hidden_layers": 1, "num_attention_heads": 2}
+        model = LlamaForCausalLM(LlamaConfig(**sizes, **counts, initializer_range=0.3))
+        model.generation_config.update(use_cache=True, cache_implementation="static")
+        self.cached = TorchExportableModuleWithStaticCache(model, 1, MAX_LENGTH)
 
     def forward(self, embeddings: Tensor, positions: Tensor) -> Tensor:
-        states = embeddings + self.place(positions)
-        queries, keys, values = self.project(states)[:, None].chunk(3, -1)
-        visible = torch.arange(MAX_LENGTH, device=positions.device) <= positions[:, None]
-        found = functional.scaled_dot_product_attention(
-            queries,
-            self.keys.index_copy_(2, positions, keys),
-            self.values.index_copy_(2, positions, values),
-            visible,
-        )
-        return self.head(states + 8 * found[:, 0])
+        return self.cached(inputs_embeds=embeddings, cache_position=positions)
 
 
 class VisionEncoder(nn.Module):
