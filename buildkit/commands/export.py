@@ -8,11 +8,13 @@ from buildkit.base import console
 from buildkit.base.errors import Refusal, UsageError
 from buildkit.base.invocation import COMMAND, INSTALL, quoted
 from buildkit.commands import _flags as flags
+from buildkit.data import compatibility
 from buildkit.deploying.delegate import find_installation
 from buildkit.installing.verify import describe
 from buildkit.jobs import requests, workspace
 from buildkit.jobs.progress import duration
 from buildkit.jobs.runner import Runner
+from buildkit.planning import architectures
 from buildkit.probing.python import probe_python, target_prefix
 
 _FORMS = "Name it as hf:NAME, as model.pt2, or as file.py:function."
@@ -40,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="SM",
-        help="GPUs to compile for, which need not be here, as in 80 90",
+        help="GPUs to compile for, which need not be here, as in 80 90, sm_120 or H100",
     )
     add(
         "--dtype",
@@ -90,6 +92,16 @@ def _source(text: str) -> dict[str, str]:
     raise UsageError(f"{text!r} is not a model that can be exported.", fix)
 
 
+def _target(arguments: argparse.Namespace) -> dict[str, Any]:
+    if not arguments.architectures:
+        return {"device": arguments.device, "architectures": []}
+    if arguments.device == "cpu":
+        raise UsageError("--architectures is for --device cuda.", "Leave one of them out.")
+    newest = max(each.version for each in compatibility.CUDA)
+    named = architectures.named({architectures.FLAG: " ".join(arguments.architectures)}, newest)
+    return {"device": arguments.device or "cuda", "architectures": [each.sm for each in named]}
+
+
 def _summary(folder: Path, result: dict[str, Any]) -> list[str]:
     gpus = ", ".join(f"sm_{each}" for each in result["architectures"])
     system = " on Windows" if result["platform"] == "windows" else ""
@@ -106,6 +118,7 @@ def _summary(folder: Path, result: dict[str, Any]) -> list[str]:
 
 def run(arguments: argparse.Namespace) -> int:
     source, folder = _source(arguments.source), arguments.folder
+    target = _target(arguments)
     if arguments.max_length and source["kind"] != "hf":
         fix = "Leave it out, and give the model dynamic_shapes."
         raise UsageError("--max-length is only for hf:NAME.", fix)
@@ -120,8 +133,9 @@ def run(arguments: argparse.Namespace) -> int:
         fix = f"{INSTALL}   (or pass --env with an environment that has torch)"
         raise Refusal(f"Exporting needs torch, and {python.prefix} has none.", fix)
 
-    names = ("device", "architectures", "dtype", "platform", "max_length", "verify")
-    request = {name: getattr(arguments, name) for name in names} | source | {"folder": str(folder)}
+    names = ("dtype", "platform", "max_length", "verify")
+    request = {name: getattr(arguments, name) for name in names} | source | target
+    request["folder"] = str(folder)
     progress = requests.Steps(flags.report_stream(arguments), verbose=arguments.verbose)
     runner = Runner(progress)
     with workspace.scratch_for(folder, runner) as scratch:

@@ -46,7 +46,9 @@ class _Replies:
         if error := self._last.get("error"):
             kind: type[BuildkitError] = UsageError if error["usage"] else StepError
             fix = error["fix"] or "Correct that, then run the same command again"
-            raise kind(f"Could not {what}: {error['message']}.", f"{fix.rstrip('.')}.")
+            cause = error["message"]
+            message = f"{cause}." if " could not " in cause else f"Could not {what}: {cause}."
+            raise kind(message, f"{fix.rstrip('.')}.", details=error["details"])
         if "No module named executorch_aoti." in output:
             raise StepError(f"Could not {what}: the delegate is of an earlier release.", INSTALL)
         raise explain(what, status, output)

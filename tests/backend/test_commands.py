@@ -150,6 +150,7 @@ def test_a_manifest_that_cannot_be_read(copy, text, message):
         (["export", "absent.pt2", "out"], "is not a file"),
         (["export", "noxfile.py:lint", "README.md"], "is not a folder"),
         (["export", "noxfile.py:lint", "out", "--max-length", "9"], "only for hf:NAME"),
+        (["export", "noxfile.py:lint", "out", "--architectures", "H100", "9x"], "has '9x'"),
         (["run", "tests"], "has no model.pte"),
         (["run", "tests", "--raw"], "--raw needs --prompt"),
         (["run", "tests", "--repeat", "0"], "should look like 100"),

@@ -7,7 +7,8 @@ import numpy
 import pytest
 import torch
 import transformers
-from executorch_aoti import Error, InputError, _verify
+from executorch_aoti import Error, InputError, _requests, _verify
+from executorch_aoti._export import failures
 from executorch_aoti._running import audio, records
 from executorch_aoti._sources import files, language, recipe, whisper
 from executorch_aoti._sources import pretrained as by_name
@@ -152,3 +153,14 @@ def test_sound_of_any_width_and_rate(width, channels, rate, tmp_path):
     assert error(audio.read_samples(tmp_path / "tone.wav", 16000), tone(16000)) < 0.02
     with pytest.raises(InputError, match="ffmpeg"):
         audio.read_samples(__file__, 16000)
+
+
+def test_a_failure_reaches_the_command_as_cause_fix_and_quote():
+    with pytest.raises(Error) as caught, failures.explained():
+        raise OSError("No space left on device. Sorry")
+    assert _requests._in_parts(caught.value) == {
+        "message": "the model could not be exported",
+        "fix": "Free some space, or choose another folder",
+        "details": "OSError: No space left on device. Sorry",
+        "usage": False,
+    }

@@ -19,6 +19,14 @@ def tell(**news: object) -> None:
     print(f"\n{REPLY_MARK}{json.dumps(news)}", file=sys.__stdout__, flush=True)
 
 
+def _in_parts(error: Error) -> dict[str, object]:
+    """Its first sentence is the cause. After the fix, it may quote the error that led to it."""
+    ours, *quote = re.split(rf"\. (?={type(error.__cause__).__name__}: )", str(error), maxsplit=1)
+    cause, *fix = re.split(r"\. (?=[A-Z]|torch)", ours, maxsplit=1)
+    usage = isinstance(error, InputError)
+    return {"message": cause, "fix": "".join(fix), "details": "".join(quote), "usage": usage}
+
+
 def serve(work: Callable[[dict[str, Any]], dict[str, Any]]) -> NoReturn:
     try:
         request = json.loads(Path(sys.argv[1]).read_bytes())
@@ -27,7 +35,6 @@ def serve(work: Callable[[dict[str, Any]], dict[str, Any]]) -> NoReturn:
         tell(result=work(request))
     except Error as error:
         traceback.print_exc()  # For the log.
-        cause, *fix = re.split(r"\. (?=[A-Z]|torch)", str(error), maxsplit=1)
-        tell(error={"message": cause, "fix": "".join(fix), "usage": isinstance(error, InputError)})
+        tell(error=_in_parts(error))
         sys.exit(1)
     sys.exit(0)

@@ -45,7 +45,7 @@ def _write(request: dict[str, Any], folder: Path, target: dict[str, Any]) -> Non
 def export(request: dict[str, Any]) -> dict[str, Any]:
     folder, architectures = Path(request["folder"]), request["architectures"]
     has_gpu = bool(_build.INFO["cuda"]) and gpus.present() is not None
-    device = request["device"] or ("cuda" if architectures or has_gpu else "cpu")
+    device = request["device"] or ("cuda" if has_gpu else "cpu")
     settings = Settings.checked(device, architectures, False, platform=request["platform"])
     target = {"device": device, "architectures": architectures, "platform": settings.platform}
     _write(request, folder, target)

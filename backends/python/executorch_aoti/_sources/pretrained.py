@@ -78,7 +78,7 @@ def _loading(name: str) -> Iterator[None]:
             else "Check the name and the network; a gated model needs `hf auth login`"
         )
         raise Error(
-            f"{name} could not be loaded. {fix}. transformers said: {said[:400]}"
+            f"{name} could not be loaded. {fix}. {type(error).__name__}: {said[:400]}"
         ) from error
 
 
