@@ -36,7 +36,12 @@ def export(kind: str, workload: Workload, folder: Path) -> None:
         stock.export(workload.model.cpu(), workload.calls[0], folder)
     elif kind == "libtorch":
         # Freezing would fold a KV cache into constants.
-        options = {"freezing": not getattr(workload.model, "cached", 0)}
+        options: dict[str, Any] = {"freezing": not getattr(workload.model, "cached", 0)}
+        # These only shorten the export: a graph's replay never runs the wrapper.
+        options |= {
+            "aot_inductor.compile_wrapper_opt_level": "O0",
+            "aot_inductor.precompile_headers": False,
+        }
         folder.mkdir(parents=True, exist_ok=True)
         with torch.no_grad():
             torch._inductor.aoti_compile_and_package(

@@ -23,7 +23,7 @@ from benchmarks import contenders, limits, models, report
 from benchmarks.step import READY
 
 EXPORTS = ("stock", "libtorch", "ours")
-MODELS_READY_AT_ONCE = 5
+MODELS_READY_AT_ONCE = 9
 # Or a contender that mallocs a large output would pay for fresh pages on every call.
 KEEP_FREED_PAGES = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 # Exports run side by side, and torch would spend a minute of each on probing the CPU.
@@ -50,6 +50,8 @@ class Step:
                 "EXECUTORCH_AOTI_CACHE": f"{tuning}/{name}",
                 "CUDA_CACHE_PATH": f"{tuning}/{name}",
             }
+        if step == "stock":  # It compiles dozens of candidates for each product.
+            variables["TORCHINDUCTOR_COMPILE_THREADS"] = "4"
         if step == "hidden":
             architecture = "{}{}".format(*torch.cuda.get_device_capability())
             variables |= {"CUDA_VISIBLE_DEVICES": "", "HIDDEN_ARCHITECTURE": architecture}

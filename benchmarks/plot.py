@@ -9,20 +9,9 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-MODELS = {
-    "resnet18": "ResNet-18",
-    "minilm": "MiniLM",
-    "gpt2": "GPT-2 small",
-    "vit": "ViT-B/16",
-    "decode": "SmolLM2 decode",
-}
-CONTENDERS = {
-    "peer": ("peer", "#b0b7bf"),
-    "peer_graph": ("peer, graph option", "#b0b7bf"),
-    "best_known": ("best known", "#b0b7bf"),
-    "stock_on_ours": ("stock program on ours", "#8db9e2"),
-    "ours": ("ours", "#1864ab"),
-}
+from benchmarks.report import COLUMNS
+
+MARKERS = {"best_known": ("o", "#1864ab"), "peer": ("s", "#e8590c"), "peer_graph": ("^", "#868e96")}
 
 
 def main() -> None:
@@ -30,21 +19,33 @@ def main() -> None:
     parser.add_argument("figures", type=Path, help="from benchmarks.inference --json")
     parser.add_argument("picture", type=Path)
     arguments = parser.parse_args()
-    results = json.loads(arguments.figures.read_bytes())
+    models = json.loads(arguments.figures.read_bytes())["models"]
 
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "buildkit", "font.size": 9})
-    figure, panels = pyplot.subplots(
-        1, len(MODELS), figsize=(10, 2.2), sharey=True, layout="constrained"
+    figure, panel = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
+    for contender, (marker, colour) in MARKERS.items():
+        ratios = {
+            name: rows[contender]["call_us"] / rows["ours"]["call_us"]
+            for name, rows in models.items()
+            if {contender, "ours"} <= rows.keys()
+        }
+        panel.scatter(
+            list(ratios.values()),
+            list(ratios),
+            marker=marker,
+            color=colour,
+            label=COLUMNS[contender],
+        )
+    panel.axvline(1, color="black", linewidth=0.8)
+    panel.set(
+        xscale="log", xlabel="a contender's time over ours: right of the line, ours is faster"
     )
-    labels, colours = zip(*CONTENDERS.values(), strict=True)
-    for panel, (name, title) in zip(panels, MODELS.items(), strict=True):
-        times = [results[name][contender]["call_us"] for contender in CONTENDERS]
-        panel.bar_label(panel.barh(labels, times, color=colours), fmt="%.0f", padding=2)
-        panel.set(title=title, xticks=[], xlim=(0, 1.3 * max(times)))
-        panel.tick_params(left=False)
-        panel.spines[["top", "right", "bottom"]].set_visible(False)
-    panels[0].invert_yaxis()
-    figure.supxlabel("microseconds from host input to host output; each model has its own scale")
+    panel.set_xticks([1, 1.5, 2, 3, 5], ["1", "1.5", "2", "3", "5"])
+    panel.minorticks_off()
+    panel.grid(axis="y", color="#e9ecef")
+    panel.set_axisbelow(True)
+    panel.invert_yaxis()
+    panel.legend(loc="lower right")
     figure.savefig(arguments.picture, metadata={"Date": None})
 
 

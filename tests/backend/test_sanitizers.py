@@ -132,3 +132,13 @@ def test_small_products_under_compute_sanitizer(small_products, tool):
 def test_programs_under_compute_sanitizer(operators, own_kernels, stock_programs, tool, which):
     paths = (operators.path, own_kernels.path, stock_programs / "1.5.1/fallbacks/model.pte")
     assert_clean(tool, RUNNER, paths[which], "--repeat=3")
+
+
+@pytest.mark.gpu
+@pytest.mark.sanitizer
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize(
+    "program", ["mobile_bfloat16", "long_attention_bfloat16", "quantized_bfloat16"], indirect=True
+)
+def test_specialised_kernels_stay_in_bounds(program):
+    assert_clean("memcheck", RUNNER, program.path)
