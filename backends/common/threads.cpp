@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdlib>
 #include <deque>
@@ -25,12 +26,18 @@ class Job {
       } catch (...) {
         if (!has_failed_.exchange(true)) failure_ = std::current_exception();
       }
-      ++done_;
+      if (++done_ < count_) continue;
+      const std::lock_guard lock(mutex_);
+      is_done_.notify_one();
     }
   }
 
   void finish() {
-    while (done_ < count_) std::this_thread::yield();
+    // Waking takes longer than most last tasks do. Yielding would cost a whole time slice.
+    const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+    while (done_ < count_ && std::chrono::steady_clock::now() < patience) continue;
+    std::unique_lock lock(mutex_);
+    is_done_.wait(lock, [&] { return done_ == count_; });
     if (failure_) std::rethrow_exception(failure_);
   }
 
@@ -41,6 +48,8 @@ class Job {
   std::atomic<int64_t> done_ = 0;
   std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
+  std::mutex mutex_;
+  std::condition_variable is_done_;
 };
 
 // Its threads sleep between jobs, and stay until the process ends.
@@ -103,11 +112,25 @@ void share_out(int64_t count, int threads, const Task& task) {
   job->finish();
 }
 
-void share_out(int64_t count, int threads, const Task& task, OpenMpParallel parallel) {
-  if (!parallel || count < 2) return share_out(count, threads, task);
-  Job job(count, task);
-  parallel([](void* shared) { static_cast<Job*>(shared)->work(); }, &job, threads, 0);
-  job.finish();
+std::chrono::nanoseconds share_out(int64_t count, int threads, const Task& task,
+                                   OpenMpParallel parallel) {
+  using Clock = std::chrono::steady_clock;
+  struct Team {
+    Job job;
+    std::thread::id caller = std::this_thread::get_id();
+    Clock::duration working{};
+  } team{{count, task}};
+  const auto work = [](void* shared) {
+    Team& own = *static_cast<Team*>(shared);
+    const auto start = Clock::now();
+    own.job.work();
+    if (std::this_thread::get_id() == own.caller) own.working = Clock::now() - start;
+  };
+  const auto start = Clock::now();
+  parallel(work, &team, threads, 0);
+  team.job.finish();
+  // Tasks are alike, so no thread should need longer than the caller did.
+  return Clock::now() - start - 2 * team.working;
 }
 
 }  // namespace executorch_aoti

@@ -1,6 +1,7 @@
 // Sharing work among the host's cores.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 
@@ -16,8 +17,9 @@ int default_threads();
 void share_out(int64_t count, int threads, const Task& task);
 
 // The same on OpenMP's threads. Where a model has those, they spin between its loops, and others
-// would only compete with them.
+// would only compete with them. It waits for every one, and returns the time that this wasted.
 using OpenMpParallel = void (*)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
-void share_out(int64_t count, int threads, const Task& task, OpenMpParallel parallel);
+std::chrono::nanoseconds share_out(int64_t count, int threads, const Task& task,
+                                   OpenMpParallel parallel);
 
 }  // namespace executorch_aoti

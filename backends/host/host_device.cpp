@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <utility>
 
 #include "common/compiled_model.h"
 #include "common/shim.h"
@@ -14,6 +15,12 @@ namespace {
 constexpr size_t kFewestBytesToShare = 256 << 10;
 constexpr int64_t kFewestMultiplicationsToShare = 1 << 22;
 
+// On a busy machine, each of OpenMP's loops can wait a time slice for a thread that has no core.
+// After such a stall it rests for many times as long, and only our own threads share work.
+constexpr auto kStall = std::chrono::milliseconds(1);
+constexpr int kRestForAStall = 300;
+constexpr std::chrono::nanoseconds kLongestRest = std::chrono::seconds(5);
+
 }  // namespace
 
 HostDevice& host() { return static_cast<HostDevice&>(device()); }
@@ -22,14 +29,30 @@ int HostDevice::threads_for(int64_t multiplications) const {
   return multiplications < kFewestMultiplicationsToShare ? 1 : threads;
 }
 
-void HostDevice::share(int64_t count, int64_t multiplications, const Task& task) const {
-  share_out(count, threads_for(multiplications), task, openmp_ ? openmp_->parallel : nullptr);
+void HostDevice::share(int64_t count, int64_t multiplications, const Task& task) {
+  const int wanted = threads_for(multiplications);
+  count > 1 && wanted > 1 && may_use_openmp() ? share_on_openmp(count, task)
+                                              : share_out(count, wanted, task);
+}
+
+bool HostDevice::may_use_openmp() const {
+  return openmp_ && openmp_->parallel && Clock::now() >= crowded_until_;
+}
+
+void HostDevice::share_on_openmp(int64_t count, const Task& task) {
+  const auto wasted = share_out(count, threads, task, openmp_->parallel);
+  if (wasted < kStall) return;
+  crowded_until_ = Clock::now() + std::min(kRestForAStall * wasted, kLongestRest);
+  openmp_->set_threads(1);
 }
 
 // Inductor makes every loop parallel, so a call stays on one thread until it has a large tensor.
 Memory HostDevice::scratch(size_t bytes) {
-  if (bytes >= kFewestBytesToShare && is_calling_ && openmp_->set_threads)
+  if (bytes >= kFewestBytesToShare && std::exchange(awaits_a_large_tensor_, false) &&
+      may_use_openmp()) {
     openmp_->set_threads(threads);
+    share_on_openmp(0, {});  // To see whether its threads have cores.
+  }
   return arena_.take(bytes);
 }
 
@@ -51,10 +74,10 @@ std::vector<Tensor> HostDevice::call(CompiledModel& model, const Call& call) {
   // The count belongs to the caller's thread, and torch may be using it too.
   const int callers = openmp_->set_threads ? openmp_->get_threads() : 0;
   const std::shared_ptr<void> calling(nullptr, [&](void*) {
-    is_calling_ = false;
+    awaits_a_large_tensor_ = false;
     if (callers) openmp_->set_threads(callers);
   });
-  is_calling_ = true;
+  awaits_a_large_tensor_ = true;
   if (callers) openmp_->set_threads(1);
   return run(model, call);
 }

@@ -19,7 +19,7 @@ class HostDevice final : public Device {
 
   // How many threads are worth waking for this many multiplications, and running tasks on them.
   int threads_for(int64_t multiplications) const;
-  void share(int64_t count, int64_t multiplications, const Task& task) const;
+  void share(int64_t count, int64_t multiplications, const Task& task);
 
  private:
   // The model's. They are null if it has no OpenMP.
@@ -29,11 +29,16 @@ class HostDevice final : public Device {
     OpenMpParallel parallel = nullptr;
   };
 
+  using Clock = std::chrono::steady_clock;
+
+  bool may_use_openmp() const;
+  void share_on_openmp(int64_t count, const Task& task);
   void stamp() override;
   std::vector<Tensor> run(CompiledModel& model, const Call& call);
 
   std::optional<OpenMp> openmp_;
-  bool is_calling_ = false;
+  bool awaits_a_large_tensor_ = false;
+  Clock::time_point crowded_until_;
   Arena arena_{allocate_host, allocate_host};
 };
 
