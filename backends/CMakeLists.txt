@@ -1,6 +1,7 @@
 # Everything installs into one folder, the executorch_aoti package.
 
 string(TOLOWER "${CMAKE_SYSTEM_NAME}" system)
+include(compiling.cmake)
 
 # The package's neighbours in site-packages. They are searched before our own copy of the CUDA
 # runtime: a process gets only one, and torch needs the one that it came with.

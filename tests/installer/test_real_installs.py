@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from buildkit.base.locations import cache_root
 from buildkit.planning.toolchain import conda_command
 from tests.installer.sandbox import BARE_PYTHON, ROOT, tool
 
@@ -79,6 +80,23 @@ def test_a_wheelhouse_installs_with_no_index(run, tmp_path):
     }
     flags = ("--cpu", "--offline", "--wheelhouse", "house", "--env", "env", "--json")
     assert run(BARE_PYTHON, script, *flags, **nothing)["verified"]["ok"]
+
+
+def test_two_builds_in_different_folders_give_the_same_bytes(run, tmp_path, cache):
+    """With CUDA. The first may be in the user's cache already; the second compiles all of it."""
+    copy = tmp_path / "another checkout"
+    for folder in ("backends", "buildkit", "cmake"):
+        shutil.copytree(ROOT / folder, copy / folder)
+    shutil.copy(ROOT / "CMakeLists.txt", copy)
+    digests = []
+    for checkout, place in ((ROOT, cache_root()), (copy, cache / "cold")):
+        flags = ("--architectures", "90", "--env", "absent", "--json")
+        variables = {"PYTHONPATH": checkout, "BUILDKIT_CACHE_DIR": place}
+        command = (sys.executable, "-m", "buildkit", "wheel", checkout.name + " wheels", *flags)
+        built = run(*command, CMAKE_CXX_COMPILER_LAUNCHER="", **variables)
+        assert built["record"]["samples"] == ["cpu", "90"]
+        digests.append(built["sha256"])
+    assert digests[0] == digests[1]
 
 
 def test_the_runner_verifies_in_an_awkward_folder_beside_a_hostile_mkl(run, tmp_path):

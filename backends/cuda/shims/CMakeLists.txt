@@ -33,6 +33,8 @@ buildkit_library(
   //backends/cuda/platform:
 )
 target_compile_definitions(aoti_cuda_shims PRIVATE USE_CUDA)
+# All kernels in one unit would leave the other cores idle.
+set_target_properties(aoti_cuda_shims PROPERTIES UNITY_BUILD_BATCH_SIZE 5)
 aoti_install_public(aoti_cuda_shims)
 aoti_read_shims(AOTI_cuda_SHIMS "${CMAKE_CURRENT_SOURCE_DIR}/shims.inc")
 

@@ -14,7 +14,7 @@ using cudnn::Storage;
 constexpr int64_t kFewestScores = 1 << 21;
 constexpr int64_t kFewestQueries = 64;
 
-enum Id : int64_t { kQuery, kKey, kValue, kOutput, kScale, kNoScore, kFirstVirtual };
+enum AttentionId : int64_t { kQuery, kKey, kValue, kAttended, kScale, kNoScore, kFirstStep };
 
 Descriptor described(int64_t id, const Shape& sizes, DType dtype, Storage storage) {
   return cudnn::tensor(
@@ -45,13 +45,13 @@ class Steps {
     all.push_back(cudnn::pointwise(CUDNN_POINTWISE_ADD, {top, logarithm}, one_for_each_row()));
     const Descriptor weights = between(sizes_, a.query.dtype);
     all.push_back(cudnn::pointwise(CUDNN_POINTWISE_DIV, {scores, total}, weights));
-    multiply(weights, cudnn::tensor(kValue, a.value), cudnn::tensor(kOutput, a.out));
+    multiply(weights, cudnn::tensor(kValue, a.value), cudnn::tensor(kAttended, a.out));
   }
 
   std::vector<Descriptor> all;
 
  private:
-  static Descriptor scalar(Id id) {
+  static Descriptor scalar(AttentionId id) {
     return described(id, {1, 1, 1, 1}, DType::k_float32, Storage::kHostValue);
   }
 
@@ -93,7 +93,7 @@ class Steps {
   }
 
   Shape sizes_;
-  int64_t next_id_ = kFirstVirtual;
+  int64_t next_id_ = kFirstStep;
 };
 
 void launch(const cudnn::Plan& plan, const Attention& a, void* workspace) {

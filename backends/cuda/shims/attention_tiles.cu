@@ -158,7 +158,7 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
 }
 
 template <class T>
-void attend_as(const Attention& attention, void* stream) {
+void attend_tiles_as(const Attention& attention, void* stream) {
   const Problem<T> p(attention);
   const auto kernel = p.width <= 32   ? attend_tiles<T, 32>
                       : p.width <= 64 ? attend_tiles<T, 64>
@@ -171,7 +171,7 @@ void attend_as(const Attention& attention, void* stream) {
 
 void attend_many(const Attention& attention, void* stream) {
   const bool is_bfloat = attention.query.dtype == DType::k_bfloat16;
-  (is_bfloat ? attend_as<__nv_bfloat16> : attend_as<__half>)(attention, stream);
+  (is_bfloat ? attend_tiles_as<__nv_bfloat16> : attend_tiles_as<__half>)(attention, stream);
 }
 
 }  // namespace executorch_aoti::cuda::attention

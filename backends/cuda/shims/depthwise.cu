@@ -12,9 +12,9 @@ namespace {
 
 constexpr int kChannels = 4;
 constexpr int kStrip = 4;
-constexpr int kMostWarps = 8;
+constexpr int kMostTapWarps = 8;
 
-struct Problem {
+struct Depthwise {
   const void *image, *weight, *bias, *residual;
   void* out;
   ops::Axis y, x;
@@ -26,7 +26,7 @@ struct Problem {
 // Takes `kTaps` of a line's taps at a time. Several pixels need a stride and a dilation of 1. A
 // block's warps have the same outputs, and share out the kernel's lines.
 template <class T, int kPixels, int kTaps>
-__global__ void __launch_bounds__(32 * kMostWarps) convolve_channels(const Problem p) {
+__global__ void __launch_bounds__(32 * kMostTapWarps) convolve_channels(const Depthwise p) {
   using Four = Packet<T, kChannels>;
   using Sums = Packet<float, kChannels>;
   extern __shared__ Sums partial[];  // [warps][pixels][lanes]
@@ -94,13 +94,13 @@ __global__ void __launch_bounds__(32 * kMostWarps) convolve_channels(const Probl
 }
 
 template <class T>
-void convolve_as(const Problem& p) {
+void convolve_as(const Depthwise& p) {
   const bool by_strips = p.x.stride == 1 && p.x.dilation == 1;
   const int64_t lanes =
       int64_t{p.lines} * ((p.x.out_size - 1) / (by_strips ? kStrip : 1) + 1) * p.packets;
   const int64_t blocks = (lanes - 1) / 32 + 1;
   // A small image cannot fill the GPU, so each line of the kernel gets a warp.
-  const int warps = blocks < 16 * processors() ? std::min(p.y.taps, kMostWarps) : 1;
+  const int warps = blocks < 16 * processors() ? std::min(p.y.taps, kMostTapWarps) : 1;
   const auto kernel = !by_strips     ? convolve_channels<T, 1, 4>
                       : p.x.taps > 4 ? convolve_channels<T, kStrip, 8>
                                      : convolve_channels<T, kStrip, 4>;

@@ -11,10 +11,10 @@
 namespace executorch_aoti::cuda {
 namespace {
 
-constexpr int kWarps = 8;
+constexpr int kPackedWarps = 8;
 constexpr int kTiles = 4;
 
-struct Problem {
+struct PackedProduct {
   const __nv_bfloat16* x;
   const uint32_t* weights;
   const __nv_bfloat162* scales_and_zeros;
@@ -39,7 +39,7 @@ struct TilePairs {
     Packet<uint32_t, kWords> words[2];
   };
 
-  Problem p;
+  PackedProduct p;
 
   __host__ __device__ int steps() const { return p.depth / (32 * kWords); }
   __device__ int tile_of(int column, int half) const {
@@ -84,15 +84,15 @@ struct TilePairs {
 
 // Many rows. A block has 16 of them and `kTiles` tiles of 8 columns. Its warps share out the depth.
 template <int kWords>
-__global__ void __launch_bounds__(32 * kWarps) multiply_packed(const Problem p) {
-  __shared__ float partial[kWarps][kTiles][16][8];
+__global__ void __launch_bounds__(32 * kPackedWarps) multiply_packed(const PackedProduct p) {
+  __shared__ float partial[kPackedWarps][kTiles][16][8];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, pair = 2 * (lane % 4);
   const int first_row = 16 * blockIdx.y, first_tile = kTiles * blockIdx.x;
   const int steps = p.depth / (32 * kWords);
   await_earlier_kernels();
 
   float sums[kTiles][4] = {};
-  for (int step = warp; step < steps; step += kWarps) {
+  for (int step = warp; step < steps; step += kPackedWarps) {
     // Nothing branches, so all these loads are in flight at once.
     Packet<uint32_t, kWords> words[kTiles];
     __nv_bfloat162 factors[kWords][kTiles];
@@ -134,26 +134,27 @@ __global__ void __launch_bounds__(32 * kWarps) multiply_packed(const Problem p) 
     partial[warp][i / 4][lane / 4 + i % 4 / 2 * 8][pair + i % 2] = sums[i / 4][i % 4];
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < kTiles * 128; i += 32 * kWarps) {
+  for (int i = threadIdx.x; i < kTiles * 128; i += 32 * kPackedWarps) {
     const int row = i / (8 * kTiles), column = i % (8 * kTiles);
     if (first_row + row >= p.rows || 8 * first_tile + column >= p.columns) continue;
     float sum = 0;
-    for (int w = 0; w < kWarps; ++w) sum += partial[w][column / 8][row][column % 8];
+    for (int w = 0; w < kPackedWarps; ++w) sum += partial[w][column / 8][row][column % 8];
     p.out[int64_t{first_row + row} * p.columns + 8 * first_tile + column] = __float2bfloat16(sum);
   }
 }
 
 template <int kWords>
-void multiply_words(const Problem& p) {
+void multiply_words(const PackedProduct& p) {
   const dim3 blocks((p.columns / 8 - 1) / kTiles + 1, (p.rows - 1) / 16 + 1);
   // Wide blocks reuse each load of the activations, once there are enough to fill the GPU.
   if (p.rows > 8 && blocks.x * blocks.y >= 256)
-    return launch(multiply_packed<kWords>, blocks, 32 * kWarps, device().stream(), p);
+    return launch(multiply_packed<kWords>, blocks, 32 * kPackedWarps, device().stream(), p);
   multiply_few_rows(TilePairs<kWords>{p}, p.x, p.out, p.rows, p.depth, p.columns,
                     device().stream());
 }
 
-Tensor multiply(const Tensor& x, const Tensor& weights, int64_t group, const Tensor& factors) {
+Tensor multiply_by_packed(const Tensor& x, const Tensor& weights, int64_t group,
+                          const Tensor& factors) {
   AOTI_CHECK(x.dim() == 2 && x.dtype == DType::k_bfloat16 && weights.dim() == 4 &&
                  weights.dtype == DType::k_int32 && factors.dtype == DType::k_bfloat16,
              NotSupported, "_weight_int4pack_mm takes bfloat16 and tile-packed int32 weights");
@@ -166,10 +167,10 @@ Tensor multiply(const Tensor& x, const Tensor& weights, int64_t group, const Ten
              InvalidArgument, "_weight_int4pack_mm: the shapes and the group size do not agree");
   const Tensor out = device().empty({x.sizes[0], columns}, x.dtype);
   if (out.numel() == 0) return out;
-  const Problem p{x.data<__nv_bfloat16>(),        weights.data<uint32_t>(),
-                  factors.data<__nv_bfloat162>(), out.data<__nv_bfloat16>(),
-                  static_cast<int>(x.sizes[0]),   static_cast<int>(depth),
-                  static_cast<int>(columns),      shift};
+  const PackedProduct p{x.data<__nv_bfloat16>(),        weights.data<uint32_t>(),
+                        factors.data<__nv_bfloat162>(), out.data<__nv_bfloat16>(),
+                        static_cast<int>(x.sizes[0]),   static_cast<int>(depth),
+                        static_cast<int>(columns),      shift};
   AOTI_CHECK(has_tensor_cores(), NotSupported, "int4 weights need a GPU of sm_80 or later");
   AOTI_CHECK(depth > 0 && factors.numel() <= INT32_MAX, NotSupported,
              "_weight_int4pack_mm cannot take weights of ", to_string(weights.sizes));
@@ -187,7 +188,7 @@ AOTITorchError aoti_torch_cuda__weight_int4pack_mm(AtenTensorHandle x, AtenTenso
                                                    int64_t group, AtenTensorHandle scales_and_zeros,
                                                    AtenTensorHandle* result) {
   return shim([&] {
-    *result = new_handle(multiply(aligned(tensor_of(x)), aligned(tensor_of(weights)), group,
-                                  aligned(tensor_of(scales_and_zeros))));
+    *result = new_handle(multiply_by_packed(aligned(tensor_of(x)), aligned(tensor_of(weights)),
+                                            group, aligned(tensor_of(scales_and_zeros))));
   });
 }

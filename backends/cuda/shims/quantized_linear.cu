@@ -11,7 +11,7 @@ namespace {
 
 using ops::QuantizedWeights;
 
-constexpr int kWarps = 8;
+constexpr int kQuantizedWarps = 8;
 constexpr int kMostRowsOnTensorCores = 32;
 constexpr int kDeepestOnTensorCores = 1 << 20;
 constexpr int kMostPlainRows = 4;
@@ -95,9 +95,9 @@ struct Spans {
 
 // Without tensor cores, a warp has one column of one row.
 template <class T>
-__global__ void __launch_bounds__(32 * kWarps)
+__global__ void __launch_bounds__(32 * kQuantizedWarps)
     multiply_columns(const QuantizedWeights w, const T* x, T* out) {
-  const int64_t column = int64_t{blockIdx.x} * kWarps + threadIdx.x / 32;
+  const int64_t column = int64_t{blockIdx.x} * kQuantizedWarps + threadIdx.x / 32;
   await_earlier_kernels();
   if (column >= w.columns) return;
   float sum = 0;
@@ -147,8 +147,8 @@ void multiply_as(const Tensor& out, const Tensor& x, const QuantizedWeights& w) 
     }
   }
   if (rows <= kMostPlainRows) {
-    return launch(multiply_columns<T>, dim3((w.columns - 1) / kWarps + 1, rows), 32 * kWarps,
-                  stream, w, x.data<T>(), out.data<T>());
+    return launch(multiply_columns<T>, dim3((w.columns - 1) / kQuantizedWarps + 1, rows),
+                  32 * kQuantizedWarps, stream, w, x.data<T>(), out.data<T>());
   }
   const auto most = static_cast<int64_t>(round_up(kLargestPart / (w.depth * sizeof(T)) + 1, 256));
   for (int64_t first = 0; first < w.columns; first += most) {

@@ -19,7 +19,7 @@ struct Operands {
   Tensor low, high, scale, scale_step, zero, zero_step;
 };
 
-struct Problem {
+struct RowProduct {
   const __nv_bfloat16* x;
   __nv_bfloat16* out;
   const uint8_t *low, *high, *scale, *zero;
@@ -29,7 +29,7 @@ struct Problem {
 
 // The eight weights of `column` from depth `k` on.
 template <int kBits>
-__device__ void dequantize(const Problem& p, int column, int k, float (&weights)[8]) {
+__device__ void dequantize(const RowProduct& p, int column, int k, float (&weights)[8]) {
   const int64_t at = int64_t{column} * p.depth + k;
   const int64_t group = int64_t{column} * (p.depth / p.group) + k / p.group;
   if constexpr (kBits == 8) {
@@ -62,7 +62,7 @@ __device__ void dequantize(const Problem& p, int column, int k, float (&weights)
 
 // A warp has one column of up to four rows.
 template <int kBits>
-__global__ void __launch_bounds__(kThreads) multiply_rows(const Problem p) {
+__global__ void __launch_bounds__(kThreads) multiply_rows(const RowProduct p) {
   const int lane = threadIdx.x % 32, first_row = kRows * blockIdx.y;
   const int column = blockIdx.x * (kThreads / 32) + threadIdx.x / 32;
   await_earlier_kernels();
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kThreads) multiply_rows(const Problem p) {
 }
 
 template <int kBits>
-AtenTensorHandle multiply(AtenTensorHandle input, const Operands& w, int64_t group) {
+AtenTensorHandle multiply_by_rows(AtenTensorHandle input, const Operands& w, int64_t group) {
   const Tensor x = aligned(tensor_of(input), DType::k_bfloat16);
   const int64_t columns = w.low.sizes.at(0), depth = x.sizes.at(1);
   AOTI_CHECK(group > 0 && group % 8 == 0 && depth % group == 0 && depth > 0 &&
@@ -99,19 +99,19 @@ AtenTensorHandle multiply(AtenTensorHandle input, const Operands& w, int64_t gro
              InvalidArgument, "int", kBits,
              "_plain_mm: the shapes and the group size do not agree");
   const Tensor out = device().empty({x.sizes[0], columns}, DType::k_bfloat16);
-  const Problem p{x.data<__nv_bfloat16>(),
-                  out.data<__nv_bfloat16>(),
-                  w.low.data<uint8_t>(),
-                  w.high.data<uint8_t>(),
-                  w.scale.data<uint8_t>(),
-                  w.zero.data<uint8_t>(),
-                  w.scale_step.data<__half>(),
-                  w.zero_step.data<__half>(),
-                  static_cast<int>(x.sizes[0]),
-                  static_cast<int>(depth),
-                  static_cast<int>(columns),
-                  static_cast<int>(group),
-                  static_cast<int>(kBits == 8 ? depth : depth / w.scale_step.sizes.at(1))};
+  const RowProduct p{x.data<__nv_bfloat16>(),
+                     out.data<__nv_bfloat16>(),
+                     w.low.data<uint8_t>(),
+                     w.high.data<uint8_t>(),
+                     w.scale.data<uint8_t>(),
+                     w.zero.data<uint8_t>(),
+                     w.scale_step.data<__half>(),
+                     w.zero_step.data<__half>(),
+                     static_cast<int>(x.sizes[0]),
+                     static_cast<int>(depth),
+                     static_cast<int>(columns),
+                     static_cast<int>(group),
+                     static_cast<int>(kBits == 8 ? depth : depth / w.scale_step.sizes.at(1))};
   if (out.numel() > 0) {
     launch(multiply_rows<kBits>,
            dim3((p.columns - 1) / (kThreads / 32) + 1, (p.rows - 1) / kRows + 1), kThreads,
@@ -136,7 +136,7 @@ AOTITorchError aoti_torch_cuda_int4_plain_mm(AtenTensorHandle x, AtenTensorHandl
                                              AtenTensorHandle zero, AtenTensorHandle zero_step,
                                              int64_t group, AtenTensorHandle* result) {
   return shim([&] {
-    *result = multiply<4>(
+    *result = multiply_by_rows<4>(
         x, {raw(low), {}, codes(scale), steps(scale_step), codes(zero), steps(zero_step)}, group);
   });
 }
@@ -147,7 +147,7 @@ AOTITorchError aoti_torch_cuda_int5_plain_mm(AtenTensorHandle x, AtenTensorHandl
                                              AtenTensorHandle zero_step, int64_t group,
                                              AtenTensorHandle* result) {
   return shim([&] {
-    *result = multiply<5>(
+    *result = multiply_by_rows<5>(
         x, {raw(low), raw(high), codes(scale), steps(scale_step), codes(zero), steps(zero_step)},
         group);
   });
@@ -158,7 +158,7 @@ AOTITorchError aoti_torch_cuda_int6_plain_mm(AtenTensorHandle x, AtenTensorHandl
                                              AtenTensorHandle scale_step, int64_t group,
                                              AtenTensorHandle* result) {
   return shim([&] {
-    *result = multiply<6>(
+    *result = multiply_by_rows<6>(
         x, {raw(low), raw(high), as(DType::k_int8, scale), steps(scale_step), {}, {}}, group);
   });
 }
@@ -167,7 +167,7 @@ AOTITorchError aoti_torch_cuda_int8_plain_mm(AtenTensorHandle x, AtenTensorHandl
                                              AtenTensorHandle scale, AtenTensorHandle zero,
                                              int64_t group, AtenTensorHandle* result) {
   return shim([&] {
-    *result = multiply<8>(
+    *result = multiply_by_rows<8>(
         x, {raw(weight), {}, as(DType::k_bfloat16, scale), {}, as(DType::k_int8, zero), {}}, group);
   });
 }
