@@ -192,7 +192,11 @@ def coverage() -> Iterator[str]:
             str(total - matched - refused),
         )
         rows.append((kind, device, run["torch"].partition("+")[0], *figures))
-    yield grid(("kind", "device", "torch", "cases", "matched", "refused", "wrong or crashed"), rows)
+    yield grid(("kind", "device", "torch", "cases", "matched", "refused", "differ or crash"), rows)
+    yield textwrap.dedent("""\
+        The reference is eager PyTorch on the CPU. The one case that differs on the GPU is
+        `native_batch_norm` outside training: its saved statistics are empty on the CPU, and a CUDA
+        program follows torch's rule for a GPU, where they are not.""")
     yield "## Refused"
     yield "These have at least one sample that is refused."
     for (kind, device), run in runs.items():

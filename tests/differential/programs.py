@@ -10,6 +10,7 @@ import textwrap
 import executorch_aoti
 import torch
 from executorch_aoti._export import tracing
+from executorch_aoti._export.methods import methods_of
 from torch import nn
 
 from tests.differential.verdicts import MATCHED, REFUSED, WRONG, difference, judged
@@ -214,7 +215,8 @@ class Batch:
         refused = {}
         for key in (key for key, writer in self.writers.items() if writer.may_be_refused):
             try:
-                tracing.trace(*self.export_arguments([key]).values())
+                model, shapes = self.export_arguments([key]).values()
+                tracing.trace(methods_of(model, None, None, shapes))
             except executorch_aoti.Error as error:
                 refused[key] = (REFUSED, str(error))
         return refused

@@ -176,5 +176,6 @@ def test_a_cuda_programs_imports_all_resolve(drive, tmp_path):
     # The delegate binds by a table of names, and takes the runtime's from NVIDIA's library.
     in_the_table = {name for name in wanted if b"\0" + name.encode() + b"\0" in shims}
     of_the_runtime = exports(next(drive.rglob("cudart64_13.dll")))
-    assert len(wanted) > 20 and wanted - in_the_table - of_the_runtime == set()
+    of_the_driver = {"cuLaunchKernel", "cuModuleLoadData", "cuModuleUnload"}  # See driver.cpp.
+    assert len(wanted) > 20 and wanted - in_the_table - of_the_runtime <= of_the_driver
     assert "needs an NVIDIA GPU and its driver" in wine(RUNNER, path, status=1)

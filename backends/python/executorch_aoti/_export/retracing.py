@@ -1,7 +1,9 @@
 """An ExportedProgram as a module, so that it is traced and tried as any other model is."""
 
+import functools
 import re
 from collections.abc import Sequence
+from inspect import Parameter, Signature
 from typing import Any
 
 import sympy
@@ -38,6 +40,12 @@ class Replayed(nn.Module):
         call = program.module_call_graph[0].signature
         names = (call and call.forward_arg_names) or []
         self.positional = names[: len(args)] or [f"args_{index}" for index in range(len(args))]
+        # Before 2.12, torch cannot give dynamic sizes to a keyword that has no parameter.
+        takes = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in self.positional]
+        takes += [Parameter(name, Parameter.KEYWORD_ONLY) for name in self.examples[1]]
+        forward: Any = functools.wraps(self._replay)(lambda *a, **k: self._replay(*a, **k))
+        forward.__signature__ = Signature(takes)
+        self.forward = forward
 
     def dynamic_shapes(self) -> Any:
         shapes = ShapesCollection()  # type: ignore[no-untyped-call]
@@ -47,7 +55,7 @@ class Replayed(nn.Module):
         args, named = self.examples
         return shapes.dynamic_shapes(self, args, named) if any(self._ranges) else None  # type: ignore[no-untyped-call]
 
-    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _replay(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = _Inputs(zip(self.positional, args, strict=True), **kwargs)
         inputs["flat_args"] = pytree.tree_leaves((args, kwargs))
         for assumption in self._assumed:

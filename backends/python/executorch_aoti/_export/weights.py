@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 
 from executorch_aoti._export import folding, value_checks
@@ -39,6 +39,8 @@ class Weights:
                 continue
             if value.dim() > 1 or value.numel() > _MOST_INLINED:
                 self._replace_by_stand_in(node)
+            elif value.dim() == 0:
+                _fill_in(node, value)
             else:
                 _move_when_read(node)
 
@@ -70,6 +72,14 @@ def _without_data(value: Tensor, traced: FakeTensor) -> Tensor:
     layout = value.shape, value.stride(), value.storage_offset()
     with traced.fake_mode:
         return torch.empty(length, dtype=value.dtype, device=traced.device).as_strided(*layout)
+
+
+def _fill_in(node: Node, number: Tensor) -> None:
+    """Inductor cannot return a single number that it has moved from the host."""
+    with unset_fake_temporarily():
+        node.args = ([], number.item())
+    node.op, node.target = "call_function", torch.ops.aten.full.default
+    node.kwargs = {"dtype": number.dtype, "device": node.meta["val"].device}
 
 
 def _move_when_read(node: Node) -> None:
