@@ -53,7 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     record = read_record(prefix, "toolchain")
     if not record:
         raise Refusal(
-            f"buildkit has installed nothing in {prefix}.", "Run `buildkit install`, or pass --env."
+            f"buildkit has chosen no compiler for {prefix}: it has no install, or a runtime one.",
+            "Run `buildkit install` without --runtime, or pass --env.",
         )
     if arguments.json:
         console.show_json(record)
