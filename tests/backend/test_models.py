@@ -15,6 +15,7 @@ def test_resnet18(device, resnet18):
         assert error(module(image)[0], resnet18.model(image)) < 1e-4
 
 
+@slow_on_the_host
 def test_minilm_at_several_shapes(device, minilm):
     module = minilm.load()
     for shape in [(2, 12), (1, 128), (5, 7)] * CALLS:

@@ -106,11 +106,11 @@ def test_a_program_keeps_the_operator_library_that_it_links(project):
     main = """#include <dlfcn.h>
         int main() { return !dlsym(RTLD_DEFAULT, "executorch_aoti_cpu_custom_space__name"); }"""
     targets = """buildkit_operator_library(kernels SOURCES x.cpp)
-        buildkit_executable(app SOURCES main.cpp DEPS kernels ${CMAKE_DL_LIBS})
-        target_link_options(app BEFORE PRIVATE LINKER:--as-needed)"""
+        buildkit_executable(program SOURCES main.cpp DEPS kernels ${CMAKE_DL_LIBS})
+        target_link_options(program BEFORE PRIVATE LINKER:--as-needed)"""
     project.configure({"": targets}, files={"x.cpp": kernel, "main.cpp": main})
     project.compile()
-    assert subprocess.run([project.build / "app"]).returncode == 0
+    assert subprocess.run([project.build / "program"]).returncode == 0
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a CUDA toolkit")
