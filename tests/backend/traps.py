@@ -23,6 +23,8 @@ class Store(nn.Module):
     def forward(self, x):
         self.memory.kept.copy_(x)
         self.memory.first_row.add_(x)
+        # A second write, which must not overtake its own reads.
+        self.memory.cache.copy_(self.memory.cache.roll(1, 0))
         self.memory.before, self.memory.last = self.memory.last, x
 
 

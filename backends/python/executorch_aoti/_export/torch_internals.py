@@ -39,6 +39,8 @@ NAMES = {
     "start_step": "torch._inductor.scheduler:Scheduler.enter_context",
     "call_library": "torch._inductor.scheduler:Scheduler.codegen_extern_call",
     "call_kernel": "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_kernel_call",
+    "can_fuse": "torch._inductor.scheduler:Scheduler.can_fuse",
+    "access": "torch._inductor.dependencies:MemoryDep",
     "compiling": "torch._inductor.virtualized:V",
     "same_weight": "torch._inductor.graph:is_same_tensor",
     "save_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.save_gpu_kernel",
@@ -253,6 +255,40 @@ def announcing_kernels(line_for: Callable[[str, list[Node]], str], preamble: str
         _intercepted("compile_source", compile_source),
     ):
         yield
+
+
+def keeping_writes_from_reads() -> contextlib.AbstractContextManager[None]:
+    """Inductor may fuse a write to a tensor with a read of its other elements, as of `x.roll(1)`.
+
+    It looks for that only at a tensor's first write.
+    """
+
+    def overtakes(scheduler: Any, writer: Any, reader: Any) -> bool:
+        memory = scheduler.mutation_real_name
+        return any(
+            isinstance(read, find("access"))
+            and memory.get(read.name, read.name) == memory[write.name]
+            and not _is_same_place(read, write)
+            for write in writer.read_writes.writes
+            if write.name in memory
+            for read in reader.read_writes.reads
+        )
+
+    def can_fuse(
+        theirs: Any, scheduler: Any, one: Any, other: Any, *rest: Any, **named: Any
+    ) -> Any:
+        # Theirs comes first, since it may reorder the loops.
+        return theirs(scheduler, one, other, *rest, **named) and not (
+            overtakes(scheduler, one, other) or overtakes(scheduler, other, one)
+        )
+
+    # A model of one step has nothing to fuse. test_traps.py shows that this takes hold.
+    return _intercepted("can_fuse", can_fuse, lambda: False)
+
+
+def _is_same_place(read: Any, write: Any) -> bool:
+    is_plain = isinstance(write, type(read)) and write.mode is None and not write.is_indirect()
+    return is_plain and (read.index, read.size) == (write.index, write.size)
 
 
 @contextlib.contextmanager
