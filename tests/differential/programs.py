@@ -9,11 +9,11 @@ import textwrap
 
 import executorch_aoti
 import torch
-from executorch_aoti._export import tracing
+from executorch_aoti._export import failures, tracing
 from executorch_aoti._export.methods import methods_of
 from torch import nn
 
-from tests.differential.verdicts import MATCHED, REFUSED, WRONG, difference, judged
+from tests.differential.verdicts import MATCHED, WRONG, difference, judged
 
 METHODS = ("first", "second", "third")
 LENGTH = 9
@@ -212,14 +212,20 @@ class Batch:
 
     def refusals(self):
         """Tracing alone finds them, so they need not spoil the shared export."""
-        refused = {}
-        for key in (key for key, writer in self.writers.items() if writer.may_be_refused):
-            try:
-                model, shapes = self.export_arguments([key]).values()
+
+        def trace(keys):
+            model, shapes = self.export_arguments(keys).values()
+            with failures.explained():
                 tracing.trace(methods_of(model, None, None, shapes))
-            except executorch_aoti.Error as error:
-                refused[key] = (REFUSED, str(error))
-        return refused
+            return {}
+
+        likely = [[key] for key, writer in self.writers.items() if writer.may_be_refused]
+        # torch cannot trace some indices that are computed and never used.
+        possible = [key for key, text in self.sources.items() if "index.sum()" in text]
+        possible = [key for key in possible if [key] not in likely]
+        return {
+            key: each for keys in [*likely, possible] for key, each in judged(keys, trace).items()
+        }
 
     def accepted(self):
         return sorted(self.sources.keys() - self.refusals().keys())
