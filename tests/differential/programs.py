@@ -6,14 +6,16 @@ Many programs share one export: each of its methods calls that method of every p
 import random
 import tempfile
 import textwrap
+from pathlib import Path
+from unittest import mock
 
 import executorch_aoti
 import torch
-from executorch_aoti._export import failures, tracing
+from executorch_aoti._export import tracing
 from executorch_aoti._export.methods import methods_of
 from torch import nn
 
-from tests.differential.verdicts import MATCHED, WRONG, difference, judged
+from tests.differential.verdicts import MATCHED, REFUSED, WRONG, difference, judged
 
 METHODS = ("first", "second", "third")
 LENGTH = 9
@@ -212,20 +214,14 @@ class Batch:
 
     def refusals(self):
         """Tracing alone finds them, so they need not spoil the shared export."""
-
-        def trace(keys):
-            model, shapes = self.export_arguments(keys).values()
-            with failures.explained():
+        refused = {}
+        for key in (key for key, writer in self.writers.items() if writer.may_be_refused):
+            try:
+                model, shapes = self.export_arguments([key]).values()
                 tracing.trace(methods_of(model, None, None, shapes))
-            return {}
-
-        likely = [[key] for key, writer in self.writers.items() if writer.may_be_refused]
-        # torch cannot trace some indices that are computed and never used.
-        possible = [key for key, text in self.sources.items() if "index.sum()" in text]
-        possible = [key for key in possible if [key] not in likely]
-        return {
-            key: each for keys in [*likely, possible] for key, each in judged(keys, trace).items()
-        }
+            except executorch_aoti.Error as error:
+                refused[key] = (REFUSED, str(error))
+        return refused
 
     def accepted(self):
         return sorted(self.sources.keys() - self.refusals().keys())
@@ -258,6 +254,16 @@ class Batch:
                     wrong.setdefault(key, f"call {step}, {name} at length {length}: {problem}")
         return wrong, taken
 
+    def export_short_of_compiling(self, keys, device):
+        """To find what a shared export fails on, without the compiler's time at each halving."""
+        with tempfile.TemporaryDirectory() as folder:
+            (library := Path(folder, "empty.so")).touch()
+            with mock.patch(
+                "torch._inductor.codecache.AotCodeCompiler.compile", return_value=[str(library)]
+            ):
+                executorch_aoti.export(**self.export_arguments(keys), folder=folder, device=device)
+        return {}
+
     def verdicts_together(self, keys, device):
         with tempfile.TemporaryDirectory() as folder:
             path = executorch_aoti.export(
@@ -271,7 +277,13 @@ def verdicts(seed, count, device):
     batch = Batch(seed, count)
     found = batch.refusals()
     keys = [key for key in batch.sources if key not in found]
-    found |= judged(keys, lambda some: batch.verdicts_together(some, device))
+    try:
+        found |= batch.verdicts_together(keys, device)
+    except executorch_aoti.Error:
+        for half in (keys[::2], keys[1::2]):
+            found |= judged(half, lambda some: batch.export_short_of_compiling(some, device))
+        keys = [key for key in keys if key not in found]
+        found |= judged(keys, lambda some: batch.verdicts_together(some, device))
     return {
         f"{seed}/{key}": (verdict, detail and f"{detail}\n{batch.sources[key]}")
         for key, (verdict, detail) in found.items()
