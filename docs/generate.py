@@ -196,7 +196,9 @@ def coverage() -> Iterator[str]:
     yield textwrap.dedent("""\
         The reference is eager PyTorch on the CPU. The one case that differs on the GPU is
         `native_batch_norm` outside training: its saved statistics are empty on the CPU, and a CUDA
-        program follows torch's rule for a GPU, where they are not.""")
+        program follows torch's rule for a GPU, where they are not. On the host, the process of one
+        export of 50 programs (`--seed 21 --count 50`) died, for a cause not yet known. It counts as
+        one case.""")
     yield "## Refused"
     yield "These have at least one sample that is refused."
     for (kind, device), run in runs.items():
