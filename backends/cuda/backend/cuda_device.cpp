@@ -15,8 +15,7 @@ constexpr size_t kInputAlignment = 256;
 
 // Small inputs are staged together. A large one goes up in pieces, and past this much pinned
 // memory through the driver's own.
-constexpr size_t kLargestTinyInput = 32
-                                     << 10;  // Staging it costs less than asking if it is pinned.
+constexpr size_t kLargestTinyInput = 32 << 10;  // Cheaper to stage than to ask if it is pinned.
 constexpr size_t kLargestSmallInput = 384 << 10;
 constexpr size_t kLargestStagedInput = 256 << 20;
 
@@ -134,8 +133,8 @@ std::vector<Tensor> CudaDevice::run(CompiledModel& model, const Call& call) {
         std::any_of(call.inputs.begin(), call.inputs.end(), on_gpu)) {
       follow(static_cast<cudaStream_t>(call.caller_stream));
     }
-    // A call that returns without waiting leaves its upload queued, and the staging memory taken.
     mark(kCopyInputs);
+    // A call that returns without waiting leaves its upload queued, and the staging memory taken.
     const Source source = upload(call.inputs, inputs);
     mark("");
     if (source != Source::kDevice && call.results_in == Place::kCuda) {

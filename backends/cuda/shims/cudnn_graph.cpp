@@ -60,15 +60,9 @@ void check(cudnnStatus_t status, const char* call) {
   AOTI_FAIL(Internal, call, " failed: ", describe(status));
 }
 
-// One for each GPU, for the life of the process.
 cudnnHandle_t handle() {
-  static std::map<int, cudnnHandle_t> handles;
-  cudnnHandle_t& found = handles[device().index()];
-  if (!found) {
-    cudnnHandle_t created = nullptr;  // Kept only on success, so that a later call tries again.
-    AOTI_CUDNN(cudnnCreate, &created);
-    found = created;
-  }
+  const auto found = handle_of_this_gpu<cudnnHandle_t>(
+      [](cudnnHandle_t* created) { AOTI_CUDNN(cudnnCreate, created); });
   AOTI_CUDNN(cudnnSetStream, found, static_cast<cudaStream_t>(device().stream()));
   return found;
 }

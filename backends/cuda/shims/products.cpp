@@ -67,16 +67,9 @@ cudaDataType_t data_type(DType dtype) {
   AOTI_FAIL(NotSupported, "no matrix product for ", name_of(dtype));
 }
 
-// One for each GPU, shared by all models, for the life of the process.
 cublasLtHandle_t handle() {
-  static std::map<int, cublasLtHandle_t> handles;
-  cublasLtHandle_t& found = handles[device().index()];
-  if (!found) {
-    cublasLtHandle_t created = nullptr;  // Kept only on success, so that a later call tries again.
-    AOTI_CUBLAS(cublasLtCreate, &created);
-    found = created;
-  }
-  return found;
+  return handle_of_this_gpu<cublasLtHandle_t>(
+      [](cublasLtHandle_t* created) { AOTI_CUBLAS(cublasLtCreate, created); });
 }
 
 // The largest power of two, up to `limit`, that divides the address.

@@ -1,6 +1,7 @@
 // cuBLASLt and cuDNN are large, so each is loaded only for a model that calls it.
 #pragma once
 
+#include <map>
 #include <stdexcept>
 
 #include "common/platform.h"
@@ -21,6 +22,19 @@ Function* required_function(const SharedLibrary& library, const char* name) {
 // In a struct with a `library` member, declares a function of that library.
 #define AOTI_VENDOR_FUNCTION(name) \
   decltype(&::name) name = required_function<decltype(::name)>(library, #name);
+
+// One for each GPU, shared by all models, for the life of the process. The caller holds a lock.
+template <class Handle, class Create>
+Handle handle_of_this_gpu(Create create) {
+  static std::map<int, Handle> handles;
+  Handle& found = handles[device().index()];
+  if (!found) {
+    Handle created = nullptr;  // Kept only on success, so that a later call tries again.
+    create(&created);
+    found = created;
+  }
+  return found;
+}
 
 // Each fails, naming the fix, if the library cannot be loaded.
 void require_cublas();
