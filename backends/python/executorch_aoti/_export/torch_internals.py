@@ -216,10 +216,20 @@ def before_compiling(
 
 
 @contextlib.contextmanager
+def _intercepted_for(pattern: str, name: str, function: Callable[..., Any]) -> Iterator[None]:
+    """It is due only for a model whose C++ has the pattern."""
+    sources: list[str] = []
+    with (
+        _intercepted(name, function, lambda: any(re.search(pattern, each) for each in sources)),
+        before_compiling(lambda source, _: sources.append(source)),
+    ):
+        yield
+
+
+@contextlib.contextmanager
 def announcing_kernels(line_for: Callable[[str, list[Node]], str], preamble: str) -> Iterator[None]:
     """The model's C++ gets a line before each call, from its name and the nodes that it does."""
     waiting: list[Node] = []  # The host's loops are called several at a time.
-    sources: list[str] = []
 
     def origins(step: Any) -> list[Node]:
         return [each for part in step.get_nodes() if part.node for each in part.node.get_origins()]
@@ -241,17 +251,13 @@ def announcing_kernels(line_for: Callable[[str, list[Node]], str], preamble: str
         theirs(wrapper, kernel_name, *rest, **named)
 
     def compile_source(theirs: Any, graph: Any, wrapper: str, *rest: Any, **named: Any) -> Any:
-        sources.append(wrapper)
         return theirs(graph, preamble + wrapper, *rest, **named)
 
-    def calls(pattern: str) -> Callable[[], bool]:
-        return lambda: any(re.search(pattern, source) for source in sources)
-
-    has_kernels = calls(r"cpp_fused|kernels_\.triton")
+    kernels = r"cpp_fused|kernels_\.triton"
     with (
-        _intercepted("start_step", start_step, has_kernels),
-        _intercepted("call_library", call_library, calls(r"mm_out\(")),
-        _intercepted("call_kernel", call_kernel, has_kernels),
+        _intercepted_for(kernels, "start_step", start_step),
+        _intercepted_for(r"mm_out\(", "call_library", call_library),
+        _intercepted_for(kernels, "call_kernel", call_kernel),
         _intercepted("compile_source", compile_source),
     ):
         yield
@@ -299,11 +305,7 @@ def telling_stand_ins_apart() -> Iterator[None]:
         has_no_data = isinstance(one, FakeTensor) or isinstance(other, FakeTensor)
         return one is other if has_no_data else theirs(one, other)
 
-    sources: list[str] = []
-    with (
-        _intercepted("same_weight", is_same, lambda: "constants_info_[1]" in "".join(sources)),
-        before_compiling(lambda source, _: sources.append(source)),
-    ):
+    with _intercepted_for(r"constants_info_\[1\]", "same_weight", is_same):
         yield
 
 
@@ -322,11 +324,7 @@ def kernels_assembled_by(assemble: Callable[[Any], tuple[bytes, int]]) -> Iterat
     # Inductor's workers prefer the newer assembler in torch's wheel.
     find("choose_assembler")()
     # A model may have no kernel of Triton's. One that has, launches it.
-    sources: list[str] = []
-    with (
-        _intercepted("save_kernel", save, lambda: "kernels_.triton" in "".join(sources)),
-        before_compiling(lambda source, _: sources.append(source)),
-    ):
+    with _intercepted_for(r"kernels_\.triton", "save_kernel", save):
         yield
 
 

@@ -69,9 +69,8 @@ class Decoder(nn.Module):
         states = self.decoder(
             tokens,
             position_ids=positions[None],
-            encoder_hidden_states=torch.empty(
-                0
-            ),  # It only has to be there: the cache has the rest.
+            # It only has to be there: the cache has the rest.
+            encoder_hidden_states=torch.empty(0),
             use_cache=True,
             **{self.keyword: cache},
         )[0]
