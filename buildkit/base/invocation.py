@@ -16,5 +16,9 @@ def as_typed(text: str) -> str:
     return text.replace("`buildkit ", f"`{COMMAND} ")
 
 
+def nearby(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def quoted(path: Path) -> str:
     return f'"{path}"' if os.name == "nt" else shlex.quote(str(path))

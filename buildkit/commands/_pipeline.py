@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from buildkit.base import console, locations
 from buildkit.base.errors import UsageError
-from buildkit.base.invocation import COMMAND, quoted
+from buildkit.base.invocation import COMMAND, nearby, quoted
 from buildkit.commands import _flags as flags
 from buildkit.data import summaries
 from buildkit.data.facts import Machine
@@ -27,14 +27,10 @@ if TYPE_CHECKING:
     from buildkit.installing.portable import Built
 
 
-def _nearby(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
 def _activation(prefix: Path) -> list[str]:
     if str(prefix) in (os.environ.get("VIRTUAL_ENV"), os.environ.get("CONDA_PREFIX")):
         return []
-    shown = _nearby(prefix)
+    shown = nearby(prefix)
     if (prefix / "conda-meta").is_dir():
         return [f"conda activate {quoted(prefix)}"]
     if os.name == "nt":
@@ -51,7 +47,7 @@ def _next_commands(outcome: Outcome) -> list[str]:
         return [*activation, 'python -c "import executorch_aoti; help(executorch_aoti.load)"']
     example = locations.source_root() / "examples/minilm.py"
     if example.is_file() and "transformers" in probe_python(prefix).packages:
-        return [*activation, f"python {quoted(_nearby(example))}"]
+        return [*activation, f"python {quoted(nearby(example))}"]
     return [*activation, 'python -c "import executorch_aoti; help(executorch_aoti.export)"']
 
 
@@ -135,7 +131,7 @@ def build_wheel(
     other = target.system if target else None
     built = portable.build(folder, machine, plan, options, Runner(progress), other)
     size = built.wheel.stat().st_size / 1e6
-    progress.say(f"{_nearby(built.wheel)} ({size:.0f} MB)", label="Built: ", style="green")
+    progress.say(f"{nearby(built.wheel)} ({size:.0f} MB)", label="Built: ", style="green")
     if built.no_gpu_sample:
         text = f"it carries no program for the GPU, as {built.no_gpu_sample}."
         progress.say(f"{text} A runtime install will not run CUDA.", label="Note: ", style="yellow")

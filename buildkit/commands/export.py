@@ -6,7 +6,7 @@ from typing import Any
 
 from buildkit.base import console
 from buildkit.base.errors import Refusal, UsageError
-from buildkit.base.invocation import COMMAND, INSTALL, quoted
+from buildkit.base.invocation import COMMAND, INSTALL, nearby, quoted
 from buildkit.commands import _flags as flags
 from buildkit.data import compatibility
 from buildkit.deploying.delegate import find_installation
@@ -142,8 +142,7 @@ def run(arguments: argparse.Namespace) -> int:
         result = progress.of(runner, python.executable, "_sources", request, scratch)
     result["bytes"] = sum((folder / name).stat().st_size for name in ("model.pte", "model.ptd"))
     progress.say(f"\nTook {duration(progress.seconds)}. Log: {progress.log.path}")
-    shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    progress.say("\n".join(_summary(shown, result)))
+    progress.say("\n".join(_summary(nearby(folder), result)))
     if arguments.json:
         steps = [{"name": each.name, "seconds": round(each.seconds, 2)} for each in progress.steps]
         program = str(folder / "model.pte")

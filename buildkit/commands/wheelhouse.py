@@ -45,7 +45,7 @@ def _build_the_delegate(
     arguments: argparse.Namespace, options: Options, progress: Progress
 ) -> None:
     """A lock file that is still to be written is the runtime install's, and not this build's."""
-    if options.lock and (options.upgrade or not options.lock.exists()):
+    if options.writes_lock:
         options = replace(options, lock=None)
     target = arguments.machine and read_machine(arguments.machine)
     build_wheel(arguments.folder, options, target, progress)

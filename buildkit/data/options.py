@@ -31,3 +31,8 @@ class Options:
     compiles: bool = True  # False where only the Python packages are wanted
     keep_packages: bool = False  # True where only the delegate is wanted
     portable: bool = False  # True where the wheel is wanted, and nothing is installed
+
+    @property
+    def writes_lock(self) -> bool:
+        """The lock file is absent, or is to be renewed."""
+        return self.lock is not None and (self.upgrade or not self.lock.exists())

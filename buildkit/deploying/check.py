@@ -159,10 +159,8 @@ def check_cuda_build(version: str, built: Sequence[str], driver: Driver) -> Iter
         yield Finding("driver", message, "Update the driver, or install with an older --cuda.")
     if not all(each[:1].isdigit() for each in built):  # "native", from a build by hand
         return
-    code, can_jit = architectures.from_cmake(built), release(driver.cuda or "") >= cuda
-    if gpus and not any(
-        architectures.serve(code, g.architecture or 0, cuda, can_jit) for g in gpus
-    ):
+    code = architectures.from_cmake(built)
+    if gpus and not any(architectures.serve_gpu(code, gpu, cuda, driver) for gpu in gpus):
         message = f"the delegate has no code for {architectures.describe(gpus[0])}"
         fix = f"{INSTALL} --architectures {gpus[0].architecture}"
         yield Finding("architecture", message, fix)

@@ -48,7 +48,7 @@ def _lock(job: Job, plan: Plan, lock: Path) -> None:
 
 def locked_packages(job: Job, plan: Plan, lock: Path) -> list[Package]:
     """What the lock lists for the environment. It is written first, if absent or to be renewed."""
-    if job.options.upgrade or not lock.exists():
+    if job.options.writes_lock:
         _lock(job, plan, lock)
     packages = {each.name: each for each in read_lock(lock, job.machine)}
     packages.pop(DISTRIBUTION, None)  # the plan has it

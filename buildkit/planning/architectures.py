@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from buildkit.base.errors import Refusal, UsageError
 from buildkit.data import compatibility
 from buildkit.data.compatibility import Release, dotted, release
-from buildkit.data.facts import Gpu, Machine, Toolkit
+from buildkit.data.facts import Driver, Gpu, Machine, Toolkit
 from buildkit.data.gpu_code import code_for, runs
 from buildkit.data.settings import ARCHITECTURE_SETTINGS, first_set
 from buildkit.planning.notes import Notes
@@ -89,6 +89,10 @@ def from_cmake(words: Iterable[str]) -> list[Architecture]:
     return [_read_entry(word, "CMAKE_CUDA_ARCHITECTURES") for word in words]
 
 
+def real_names(built: Iterable[Architecture]) -> tuple[str, ...]:
+    return tuple(each.name for each in built if each.real)
+
+
 def _as_torch_spells(word: str) -> str:
     """The flag takes 90, 9.0, sm_90, H100 and Hopper alike."""
     if found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d[af]?)(\+ptx)?", word.lower()):
@@ -152,6 +156,11 @@ def serve(built: list[Architecture], gpu: int, cuda: Release, can_jit: bool) -> 
     )
 
 
+def serve_gpu(built: list[Architecture], gpu: Gpu, cuda: Release, driver: Driver) -> bool:
+    # A driver cannot compile the PTX of a toolkit newer than itself.
+    return serve(built, gpu.architecture or 0, cuda, can_jit=release(driver.cuda or "") >= cuda)
+
+
 def choose(
     machine: Machine,
     gpus: tuple[Gpu, ...],
@@ -171,10 +180,8 @@ def choose(
                 lack = _lacking(toolkit, row, each.sm, f"what {setting} names")
                 fix = f"Take sm_{each.sm} out of {setting}, or unset it.\n{lack.fix}"
                 raise WrongArchitectures(lack.message, fix)
-        # A driver cannot compile the PTX of a toolkit newer than itself.
-        can_jit = release(machine.driver.cuda or "") >= toolkit.release
         for gpu in gpus:
-            if not serve(asked, gpu.architecture or 0, toolkit.release, can_jit):
+            if not serve_gpu(asked, gpu, toolkit.release, machine.driver):
                 message = f"{setting}={settings[setting]} gives no code for {describe(gpu)}."
                 raise Refusal(message, f"Add that architecture to {setting}, or unset it.")
         notes.reasons.append(f"Architectures as {setting} names them: {settings[setting]}.")

@@ -178,7 +178,7 @@ def _taking(plan: Plan, wheel: Prebuilt | None) -> Plan:
     if not (wheel and wheel.record and plan.cuda):
         return replace(plan, delegate=wheel)
     built = wheel.record.architectures
-    real = tuple(each.name for each in architectures.from_cmake(built) if each.real)
+    real = architectures.real_names(architectures.from_cmake(built))
     defines = plan.cmake.defines | {"CMAKE_CUDA_ARCHITECTURES": ";".join(built)}
     cuda, cmake = replace(plan.cuda, architectures=real), replace(plan.cmake, defines=defines)
     return replace(plan, delegate=wheel, cuda=cuda, cmake=cmake)

@@ -90,8 +90,7 @@ def against_gpus(
         yield f"CUDA {record.cuda} needs driver {DRIVER_FLOOR[cuda[0]]} or later"
     built = architectures.from_cmake(record.architectures)
     for gpu in gpus:
-        can_jit = release(driver.cuda or "") >= cuda
-        if not architectures.serve(built, gpu.architecture or 0, cuda, can_jit):
+        if not architectures.serve_gpu(built, gpu, cuda, driver):
             yield f"it has no code for {describe(gpu)}"
     for each in architectures.named(chosen, cuda):
         if not architectures.serve(built, each.sm, cuda, can_jit=not each.real):

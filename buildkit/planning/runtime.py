@@ -110,7 +110,7 @@ def make_plan(
     requirements = record.requires if cuda else record.host_requires
     if machine.system.openmp is False:
         notes.warnings.append(f"On this machine {NO_OPENMP}: {OPENMP_FIX}")
-    real = tuple(each.name for each in architectures.from_cmake(record.architectures) if each.real)
+    real = architectures.real_names(architectures.from_cmake(record.architectures))
     page = f"{executorch.index_url}/executorch/"
     return Plan(
         environment=machine.python.prefix,

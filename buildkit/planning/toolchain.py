@@ -118,7 +118,7 @@ class ToolchainSearch:
         )
         compiler, host = self._compilers(row, notes)
         pair = self._pair(toolkit.release, notes)
-        real = tuple(each.name for each in built if each.real)
+        real = architectures.real_names(built)
         cuda = Cuda(
             str(toolkit.version),
             toolkit.nvcc,

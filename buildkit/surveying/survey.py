@@ -37,7 +37,7 @@ def with_local_sources(machine: Machine, options: Options, also: Path | None = N
 
     `also` is a folder in which only the delegate is looked for.
     """
-    lock = options.lock if options.lock and options.lock.exists() and not options.upgrade else None
+    lock = None if options.writes_lock else options.lock
     if not (lock or options.wheelhouse or also):
         return _offering(machine, ("index", "wheelhouse", "lock"), ())
     from buildkit.data.lock_file import read_build, read_lock  # these are slow to import
