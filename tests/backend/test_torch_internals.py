@@ -3,12 +3,13 @@
 import re
 from pathlib import Path
 
-import executorch_aoti
 import pytest
 import torch
 from executorch_aoti import Error
 from executorch_aoti._export import inductor, torch_internals
 from executorch_aoti._export.settings import Settings
+
+from tests.differential.shortcuts import export_short_of_compiling
 
 NAMES_THIS_TORCH = re.escape(f"torch {torch.__version__}")
 
@@ -25,19 +26,10 @@ def test_inductor_has_our_options(device):
     assert inductor._options(Settings(device, autotune=device == "cuda"))["aot_inductor.package"]
 
 
-def test_an_export_goes_through_each_replacement(tmp_path, monkeypatch):
-    """With an empty file from the compiler, whose time would be most of the test's."""
-
-    def compile_nothing(graph, wrapper, kernels, calls, **_):
-        assert "cpp_fused" in wrapper + kernels
-        (tmp_path / "model.so").touch()
-        return [str(tmp_path / "model.so")]
-
-    monkeypatch.setattr("torch._inductor.codecache.AotCodeCompiler.compile", compile_nothing)
-    # Export fails unless each was called.
-    assert executorch_aoti.export(
-        torch.nn.GELU(), (torch.ones(3),), tmp_path, device="cpu"
-    ).exists()
+def test_an_export_goes_through_each_replacement():
+    """Export fails unless each was called."""
+    (source,) = export_short_of_compiling("cpu", model=torch.nn.GELU(), inputs=(torch.ones(3),))
+    assert "cpp_fused" in source
 
 
 def test_the_replacements_for_windows_take_hold():

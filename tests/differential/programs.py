@@ -6,15 +6,12 @@ Many programs share one export: each of its methods calls that method of every p
 import random
 import tempfile
 import textwrap
-from pathlib import Path
-from unittest import mock
 
 import executorch_aoti
 import torch
-from executorch_aoti._export import tracing
-from executorch_aoti._export.methods import methods_of
 from torch import nn
 
+from tests.differential import shortcuts
 from tests.differential.verdicts import MATCHED, REFUSED, WRONG, difference, judged
 
 METHODS = ("first", "second", "third")
@@ -217,8 +214,7 @@ class Batch:
         refused = {}
         for key in (key for key, writer in self.writers.items() if writer.may_be_refused):
             try:
-                model, shapes = self.export_arguments([key]).values()
-                tracing.trace(methods_of(model, None, None, shapes))
+                shortcuts.export_short_of_lowering(**self.export_arguments([key]))
             except executorch_aoti.Error as error:
                 refused[key] = (REFUSED, str(error))
         return refused
@@ -256,12 +252,7 @@ class Batch:
 
     def export_short_of_compiling(self, keys, device):
         """To find what a shared export fails on, without the compiler's time at each halving."""
-        with tempfile.TemporaryDirectory() as folder:
-            (library := Path(folder, "empty.so")).touch()
-            with mock.patch(
-                "torch._inductor.codecache.AotCodeCompiler.compile", return_value=[str(library)]
-            ):
-                executorch_aoti.export(**self.export_arguments(keys), folder=folder, device=device)
+        shortcuts.export_short_of_compiling(device, **self.export_arguments(keys))
         return {}
 
     def verdicts_together(self, keys, device):

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import concurrent.futures
+import faulthandler
 import functools
 import io
 import json
@@ -11,13 +12,14 @@ import multiprocessing
 import os
 import re
 import sys
+import traceback
 import warnings
 from pathlib import Path
 
 import torch
 
 from tests.differential import programs, samples
-from tests.differential.verdicts import CRASHED, FAILURES, MATCHED, NOT_TRACED
+from tests.differential.verdicts import CRASHED, FAILURES, MATCHED, NOT_TRACED, RAW_ERROR
 
 NAMES_IN_AN_EXPORT = 16
 RESULTS = Path(__file__).with_name("results")
@@ -26,14 +28,18 @@ RESULTS = Path(__file__).with_name("results")
 def work(sender, function, arguments):
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
+    faulthandler.enable()
     sys.stderr = io.StringIO()  # torch prints the graph of each trace that fails.
     torch.set_num_threads(1)
     torch._inductor.config.compile_threads = 1
-    sender.send(function(*arguments))
+    try:
+        sender.send(function(*arguments))
+    except Exception:
+        sender.send((RAW_ERROR, traceback.format_exc()))
 
 
 def apart(context, function, *arguments):
-    """In a process of its own, so that a crash is a verdict. None if it crashed."""
+    """Verdicts by name, from a process of its own. If that fails, one verdict for them all."""
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=work, args=(sender, function, arguments))
     process.start()
@@ -41,24 +47,25 @@ def apart(context, function, *arguments):
     try:
         return receiver.recv()
     except EOFError:
-        return None
+        process.join()
+        return CRASHED, f"exit code {process.exitcode}"
     finally:
         process.join()
 
 
 def judge_programs(context, options, seed):
     found = apart(context, programs.verdicts, seed, options.together, options.device)
-    return found or {f"{seed}/all": (CRASHED, "")}
+    return found if isinstance(found, dict) else {f"{seed}/all": found}
 
 
 def judge_samples(context, options, names):
     found = apart(context, samples.verdicts, options.kind, names, options.samples, options.device)
-    if found is None and len(names) > 1:
-        halves = names[: len(names) // 2], names[len(names) // 2 :]
-        return judge_samples(context, options, halves[0]) | judge_samples(
-            context, options, halves[1]
-        )
-    return {f"{names[0]}/all": (CRASHED, "")} if found is None else found
+    if isinstance(found, dict):
+        return found
+    if len(names) == 1:
+        return {f"{names[0]}/all": found}
+    first, second = names[: len(names) // 2], names[len(names) // 2 :]
+    return judge_samples(context, options, first) | judge_samples(context, options, second)
 
 
 def record(options, found):

@@ -8,11 +8,11 @@ import tempfile
 
 import executorch_aoti
 import torch
-from executorch_aoti._export import torch_internals
 from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.differential import shortcuts
 from tests.differential import verdicts as v
 
 # Matrix factorisations with what is computed through them, and sparse tensors.
@@ -104,23 +104,13 @@ def is_traced(sample):
     return True
 
 
-class Compiles(BaseException):
-    pass
-
-
 def verdict_short_of_compiling(samples, device):
     """None if the export gets as far as the C++ compiler, which is most of its time."""
-
-    def stop(*_):
-        raise Compiles
-
     try:
-        with torch_internals.before_compiling(stop):
-            verdicts_together(samples, device)
-    except Compiles:
-        return None
+        shortcuts.export_short_of_compiling(device, **export_arguments(samples))
     except Exception as error:
         return v.verdict_for(error)
+    return None
 
 
 def export_arguments(samples):
