@@ -202,10 +202,11 @@ def traps(device):
         "store": (t.Store(memory), (torch.zeros(3),)),
         "recall": (t.Recall(memory), ()),
         "indices": (t.Indices(), (torch.ones(3), torch.zeros(7, dtype=torch.long))),
+        "divisions": (t.Divisions(), (torch.arange(21), torch.arange(1, 22))),
         "sizes": (t.Sizes(), (torch.ones(30), torch.ones(8, 4))),
         "assorted": (t.Assorted(), (t.Assorted.example(),)),
     }
-    shapes = {"indices": (free, None), "sizes": (free, free)}
+    shapes = {"indices": (free, None), "divisions": (free, free), "sizes": (free, free)}
     return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
 
 

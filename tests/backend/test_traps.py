@@ -76,6 +76,22 @@ def test_a_bad_index_is_an_error_and_the_module_goes_on(device, traps, which, va
         assert difference(run(x, GOOD_INDICES), model(x, GOOD_INDICES)) is None
 
 
+def test_integers_divide_at_every_length(device, traps):
+    run, (model, _) = traps.load().method("divisions"), traps.model["divisions"]
+    for length in (2, 7, 16, 21, 64):
+        a, b = torch.randint(-50, 50, (length,)), torch.randint(-5, 5, (length,)) * 2 + 1
+        assert difference(run(a, b), model(a, b)) is None
+
+
+def test_no_division_ends_the_process(traps):
+    run, lowest, ones = traps.load().method("divisions"), -(2**63), torch.ones(6, dtype=torch.long)
+    remainder, _, truncated, *_ = run(ones * lowest, -ones)
+    assert (remainder.tolist(), truncated.tolist()) == ([0] * 6, [lowest] * 6)
+    for a, b in [(ones, torch.arange(6)), (ones[:5], ones[:5])]:
+        with pytest.raises(InputError, match="divides an integer by zero"):
+            run(a, b)
+
+
 def test_a_seed_makes_random_numbers_repeatable(device, awkward):
     module = awkward.load()
 

@@ -56,6 +56,17 @@ class Indices(nn.Module):
         )
 
 
+class Divisions(nn.Module):
+    """Of integers, at lengths and under masks that leave some of a vector's lanes idle."""
+
+    def forward(self, a, b):
+        quotients = a % b, a // b, a.div(b, rounding_mode="trunc"), a.fmod(b), a.int() % b.int()
+        padded = (
+            nn.functional.pad(each, (3, 2)) for each in (a // b, a.div(b, rounding_mode="trunc"))
+        )
+        return *quotients, *padded, a.div(a.shape[0] - 5, rounding_mode="trunc")
+
+
 class Sizes(nn.Module):
     @staticmethod
     def suits(n):

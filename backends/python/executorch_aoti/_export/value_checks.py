@@ -13,9 +13,10 @@ from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from executorch_aoti._export import value_bounds
+from executorch_aoti._export.aten_graph import traced_value
 from executorch_aoti._export.operators import checked
 
-aten = torch.ops.aten
+aten, prims = torch.ops.aten, torch.ops.prims
 
 _ALONG_A_DIMENSION = {aten.gather, aten.scatter, aten.scatter_add, aten.scatter_reduce}
 _LIKE_NUMPY = {aten.index, aten.index_put, aten._unsafe_index_put}
@@ -29,7 +30,13 @@ _FROM_ZERO = {
     aten.max_unpool3d,
 }
 _SAFE = {aten.grid_sampler_2d}
-_DIVISIONS = {aten.div, aten.floor_divide, aten.fmod, aten.remainder}
+# Each with its form for a divisor that is a tensor.
+_DIVISIONS = {
+    aten.div: aten.div.Tensor_mode,
+    aten.floor_divide: aten.floor_divide.default,
+    aten.fmod: aten.fmod.Tensor,
+    aten.remainder: aten.remainder.Tensor,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,9 +98,9 @@ def _is_within(use: _Use, size: Any) -> bool:
     )
 
 
-def _call(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Node:
-    node = graph.call_function(function, arguments)
-    node.meta["val"] = function(*map_arg(arguments, lambda each: each.meta["val"]))
+def _call(graph: Graph, function: Callable[..., Any], *arguments: Any, **options: Any) -> Node:
+    node = graph.call_function(function, arguments, options)
+    node.meta["val"] = function(*map_arg(arguments, traced_value), **options)
     return node
 
 
@@ -122,12 +129,31 @@ def _check_divisor(node: Node) -> None:
     """Only a CPU traps on it. On a GPU eager gives an arbitrary number too."""
     if _family(node) not in _DIVISIONS or not isinstance(divisor := node.args[1], Node):
         return
-    result, graph = node.meta["val"], node.graph
-    is_tensor = isinstance(divisor.meta["val"], torch.Tensor)
-    if result.is_floating_point() or not result.is_cpu or not is_tensor:
+    result, graph, value = node.meta["val"], node.graph, divisor.meta["val"]
+    if result.is_floating_point() or not result.is_cpu:
         return
-    lowest, _ = value_bounds.of(divisor)
-    if lowest is None or not statically_known_true(lowest > 0):
-        is_usable = _call(graph, aten.ne.Scalar, divisor, 0)
-        passed = _call(graph, checked, is_usable, 1, 1, "the model divides an integer by zero")
-        node.update_arg(1, _call(graph, aten.mul.Tensor, divisor, passed))
+    if isinstance(value, torch.Tensor):
+        divisor = _call(graph, prims.convert_element_type.default, divisor, result.dtype)
+    elif statically_known_true(value > 0):
+        return
+    else:
+        divisor = _number(graph, divisor, result)
+        node.target = _DIVISIONS[_family(node)]
+    failure = "the model divides an integer by zero"
+    _call(graph, checked, _call(graph, aten.ne.Scalar, divisor, 0), 1, 1, failure)
+    # Again, for the dividing kernel itself: Inductor loads truth values without regard to a mask.
+    is_usable = _call(graph, aten.ne.Scalar, divisor, 0)
+    dividend = node.args[0]
+    if result.dtype.is_signed and isinstance(traced_value(dividend), torch.Tensor):
+        # The lowest number over -1 traps too. Over 1 it gives what that quotient wraps around to.
+        is_higher = _call(graph, aten.ne.Scalar, dividend, torch.iinfo(result.dtype).min)
+        fits = _call(graph, aten.ne.Scalar, divisor, -1)
+        fits = _call(graph, aten.logical_or.default, fits, is_higher)
+        is_usable = _call(graph, aten.logical_and.default, is_usable, fits)
+    # Inductor divides whole vectors, and loads zeros into their idle lanes.
+    node.update_arg(1, _call(graph, aten.where.self, is_usable, divisor, _number(graph, 1, result)))
+
+
+def _number(graph: Graph, value: int | Node, like: Any) -> Node:
+    with like.fake_mode:
+        return _call(graph, aten.full.default, [], value, dtype=like.dtype, device=like.device)
