@@ -50,6 +50,16 @@ int device_index(et::ArrayRef<et::CompileSpec> specs) {
   return index;
 }
 
+// Every aarch64 has NEON, and Windows programs use no vectors.
+void require_instruction_set([[maybe_unused]] const std::string& name) {
+#if defined(__x86_64__) && defined(__linux__)
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  AOTI_CHECK(name != "avx2" || has_avx2, NotSupported,
+             "the program uses AVX2, which this processor lacks. Export it on this machine, or "
+             "with ATEN_CPU_CAPABILITY=default set. A virtual machine may only be hiding it");
+#endif
+}
+
 std::string data_file(et::ArrayRef<et::CompileSpec> specs) {
   if (current_observer && !current_observer->data_file.empty()) return current_observer->data_file;
   return spec_value(specs, "data_name", "aoti_cuda_blob") + ".ptd";
@@ -64,6 +74,7 @@ et::Result<et::DelegateHandle*> Delegate::init(et::BackendInitContext& context,
                                                et::ArrayRef<et::CompileSpec> specs) const {
   std::unique_ptr<Executable> executable;
   const ErrorCode status = reporting([&] {
+    require_instruction_set(spec_value(specs, "instruction_set", ""));
     const char* method = context.get_method_name();
     std::unique_ptr<Device> device = open_device(device_index(specs));
     device->allows_tf32 = spec_value(specs, "tf32", "") == "on";

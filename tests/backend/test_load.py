@@ -1,11 +1,14 @@
 """Many threads, many loads. benchmarks/soak.py holds the longer runs and the memory figures."""
 
 import concurrent.futures
+import shutil
+import subprocess
 from pathlib import Path
 
+import pytest
 import torch
 
-from tests.backend.checks import error, run_python
+from tests.backend.checks import RUNNER, error, run_python
 
 THREADS = 8
 
@@ -40,6 +43,20 @@ def test_threads_that_load_and_run_two_different_models(device, stateful, awkwar
                 assert error(outer(row)[0], row * row.max()) < 1e-6
 
     in_threads(work)
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user, for older processors")
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="needs AVX2")
+def test_a_program_runs_on_any_processor_with_avx2_and_is_refused_on_others(verified_program):
+    def run_on(processor):
+        files = [verified_program / name for name in ("model.pte", "input_0.npy", "expected_0.npy")]
+        arguments = [files[0], "--input", files[1], "--expect", files[2]]
+        command = ["qemu-x86_64", "-cpu", processor, RUNNER, *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert run_on("Haswell").returncode == 0
+    refused = run_on("Nehalem")
+    assert refused.returncode == 1 and "uses AVX2, which this processor lacks" in refused.stderr
 
 
 def test_the_gil_is_released_during_a_call(awkward):

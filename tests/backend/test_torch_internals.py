@@ -32,6 +32,14 @@ def test_an_export_goes_through_each_replacement():
     assert "cpp_fused" in source
 
 
+def test_no_flag_names_this_processor():
+    from torch._inductor import cpp_builder
+
+    with torch_internals.compiling_for_any_processor():
+        flags = cpp_builder.CppTorchDeviceOptions(device_type="cpu", aot_mode=True).get_cflags()
+    assert "O3" in flags and not [flag for flag in flags if "native" in flag]
+
+
 def test_the_replacements_for_windows_take_hold():
     from torch._inductor import cpp_builder
 

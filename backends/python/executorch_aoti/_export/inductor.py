@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import json
-import platform
 import re
 import tempfile
 from collections.abc import Iterable
@@ -55,6 +54,7 @@ def compile_model(
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
         stack.enter_context(torch_internals.instruction_sets(_instruction_sets(settings)))
+        stack.enter_context(torch_internals.compiling_for_any_processor())
         architectures, ptx = stack.enter_context(kernels.targeting(settings))
         weights = Weights(module)
         stack.enter_context(torch_internals.telling_stand_ins_apart())
@@ -89,17 +89,9 @@ def compile_model(
 
 
 def _instruction_sets(settings: Settings) -> list[cpu_vec_isa.VecISA]:
-    """torch would try each with a compile and a new Python, for a minute.
-
-    A GPU model needs none, on the host the BLAS does the heavy work, and MinGW does not align the
-    stack for AVX.
-    """
-    if settings.device != "cpu" or settings.platform == "windows":
-        return []
-    if platform.machine() == "aarch64":
-        return [cpu_vec_isa.VecNEON()]
-    has_avx = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return [cpu_vec_isa.VecAVX2()] if has_avx else []
+    """torch would try each with a compile and a new Python, for a minute."""
+    kinds = {"avx2": cpu_vec_isa.VecAVX2, "neon": cpu_vec_isa.VecNEON}
+    return [kinds[settings.instruction_set]()] if settings.instruction_set else []
 
 
 def _options(settings: Settings) -> dict[str, Any]:
@@ -138,8 +130,6 @@ def _options(settings: Settings) -> dict[str, Any]:
         # Models run in graphs, where a library's cost of launching does not count against it.
         "autotune_cudagraph_benchmarking": settings.autotune,
     }
-    if settings.device == "cuda":
-        newer["cpp.march"] = ""  # Or else it is this very CPU's, and the GPU may be beside another.
     return torch_internals.options(options, newer)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import platform
 import re
 import sys
 from collections.abc import Sequence
@@ -66,13 +67,30 @@ class Settings:
     def backend_id(self) -> str:
         return _contract.CUDA_BACKEND if self.device == "cuda" else _contract.HOST_BACKEND
 
+    @property
+    def instruction_set(self) -> str:
+        """The vectors of the host's loops, if any.
+
+        A GPU model needs none, the BLAS does the heavy work, and MinGW does not align the stack
+        for AVX.
+        """
+        if self.device != "cpu" or self.platform == "windows":
+            return ""
+        if platform.machine() == "aarch64":
+            return "neon"
+        return "avx2" if torch.backends.cpu.get_cpu_capability().startswith("AVX") else ""
+
     def on_its_gpu(self) -> contextlib.AbstractContextManager[None]:
         return _on(self.gpu)
 
     def runtime_specs(self) -> list[CompileSpec]:
-        gpu = [] if self.gpu is None else [CompileSpec("target_device", b"cuda:%d" % self.gpu)]
-        tf32 = [CompileSpec("tf32", b"on")] if self.tf32 else []
-        return [CompileSpec("data_name", self.data_name.encode()), *gpu, *tf32]
+        values = {
+            "data_name": self.data_name,
+            "target_device": "" if self.gpu is None else f"cuda:{self.gpu}",
+            "tf32": "on" if self.tf32 else "",
+            "instruction_set": self.instruction_set,
+        }
+        return [CompileSpec(key, value.encode()) for key, value in values.items() if value]
 
     def to_specs(self) -> list[CompileSpec]:
         encoded = json.dumps(dataclasses.asdict(self)).encode()

@@ -161,13 +161,26 @@ def cuda_home(folder: str) -> contextlib.AbstractContextManager[None]:
     return _replaced("cuda_home", folder)
 
 
+def compiling_for_any_processor() -> contextlib.AbstractContextManager[None]:
+    """torch compiles for this very CPU, and a program travels.
+
+    With AVX-512 allowed, gcc 12 also turns some of Inductor's AVX2 selections upside down.
+    """
+
+    def compile_options(theirs: Any, *arguments: Any, **named: Any) -> tuple[list[str], ...]:
+        definitions, includes, cflags, *rest = theirs(*arguments, **named)
+        cflags = [flag for flag in cflags if not flag.startswith(("march=", "mcpu="))]
+        return definitions, includes, cflags, *rest
+
+    # test_torch_internals.py shows that this takes hold.
+    return _intercepted("compile_options", compile_options, lambda: False)
+
+
 @contextlib.contextmanager
 def compiling_for_windows(compiler: str, flags: Sequence[str], cuda: str = "") -> Iterator[None]:
     def compile_options(theirs: Any, *arguments: Any, **named: Any) -> tuple[list[str], ...]:
-        definitions, includes, cflags, *rest, last = theirs(*arguments, **named)
-        # torch compiles for this very CPU, and the program is for another machine.
-        cflags = [flag for flag in cflags if not flag.startswith(("march=", "mcpu="))]
-        return definitions, includes, cflags, *rest, [*last, *flags]
+        *rest, last = theirs(*arguments, **named)
+        return *rest, [*last, *flags]
 
     # A long has 32 bits there, and two modules ask the platform how to write a literal.
     windows = types.SimpleNamespace(**vars(sys) | {"platform": "win32"})
