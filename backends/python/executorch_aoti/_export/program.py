@@ -81,7 +81,8 @@ def export(
             surprises.warn_if_training(name, trace.is_training)
             surprises.warn_if_inputs_change(name, trace.changed_inputs())
             operands = Operands.of(trace.program)
-            lowered = lowering.lower(trace.program, settings, state, trace.conditions)
+            with surprises.warning_of_fixed_sizes(name, trace.program):
+                lowered = lowering.lower(trace.program, settings, state, trace.conditions)
             writer.add_method(name, operands, trace.signature, lowered)
         for name, value in (constant_methods or {}).items():
             writer.add_constant_method(name, value)

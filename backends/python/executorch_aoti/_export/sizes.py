@@ -105,6 +105,9 @@ def planned_shape(tensor: Tensor, inputs: Sequence[Any], ranges: Mapping[Any, An
             for symbol in size.node.expr.free_symbols
             for bounds in [known[symbol]]
         }
-        return int(min(bound_sympy(size.node.expr, capped).upper, 2**31 - 1))
+        highest = bound_sympy(size.node.expr, capped).upper
+        if highest >= UNBOUNDED:  # As for a quotient, whose divisor seems to reach zero.
+            highest = size.node.expr.xreplace({symbol: capped[symbol].upper for symbol in capped})
+        return int(min(highest, 2**31 - 1))
 
     return [largest(size) for size in tensor.shape]

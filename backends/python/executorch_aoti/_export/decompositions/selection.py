@@ -68,6 +68,14 @@ def _(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     return _count(places, is_inside, torch.ones_like(places), bins).to(x.dtype)
 
 
+@decomposes(aten.index_add.default)
+def _(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Any:
+    """Inductor has no sums of bfloat16 in place."""
+    if x.dtype != torch.bfloat16:
+        return NotImplemented
+    return x.float().index_add(dim, index, source.float(), alpha=alpha).to(x.dtype)
+
+
 @decomposes(aten.index_reduce.default)
 def _(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
