@@ -18,10 +18,13 @@ from pathlib import Path
 
 import torch
 
-from tests.differential import programs, samples
+from tests.differential import networks, programs, samples
 from tests.differential.verdicts import CRASHED, FAILURES, MATCHED, NOT_TRACED, RAW_ERROR
 
 NAMES_IN_AN_EXPORT = 16
+DTYPES = ("float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool")
+# Each with the number that share an export.
+GENERATORS = {"programs": (programs.verdicts, 50), "networks": (networks.verdicts, 12)}
 RESULTS = Path(__file__).with_name("results")
 
 
@@ -53,13 +56,14 @@ def apart(context, function, *arguments):
         process.join()
 
 
-def judge_programs(context, options, seed):
-    found = apart(context, programs.verdicts, seed, options.together, options.device)
+def judge_generated(context, options, seed):
+    found = apart(context, GENERATORS[options.kind][0], seed, options.together, options.device)
     return found if isinstance(found, dict) else {f"{seed}/all": found}
 
 
 def judge_samples(context, options, names):
-    found = apart(context, samples.verdicts, options.kind, names, options.samples, options.device)
+    arguments = options.kind, names, options.samples, options.device, getattr(torch, options.dtype)
+    found = apart(context, samples.verdicts, *arguments)
     if isinstance(found, dict):
         return found
     if len(names) == 1:
@@ -70,7 +74,8 @@ def judge_samples(context, options, names):
 
 def record(options, found):
     """The number of each verdict, by operator, layer or export. Those not run keep theirs."""
-    path = RESULTS / f"{options.kind}-{options.device}.json"
+    dtype = "" if options.dtype == DTYPES[0] else f"-{options.dtype}"
+    path = RESULTS / f"{options.kind}-{options.device}{dtype}.json"
     new = collections.defaultdict(collections.Counter)
     for name, (verdict, _) in found.items():
         new[name.partition("/")[0]][verdict] += 1
@@ -82,12 +87,13 @@ def record(options, found):
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="python -m tests.differential.run", description=__doc__)
-    parser.add_argument("kind", choices=["programs", "operators", "layers"])
+    parser.add_argument("kind", choices=[*GENERATORS, "operators", "layers"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--count", type=int, default=2000, help="of programs")
-    parser.add_argument("--together", type=int, default=50, help="programs in one export")
-    parser.add_argument("--seed", type=int, default=0, help="of the first export of programs")
+    parser.add_argument("--count", type=int, default=2000, help="of programs or networks")
+    parser.add_argument("--together", type=int, help="of those, in one export")
+    parser.add_argument("--seed", type=int, default=0, help="of the first export of them")
     parser.add_argument("--samples", type=int, default=3, help="the most of each operator or layer")
+    parser.add_argument("--dtype", choices=DTYPES, default=DTYPES[0], help="of those samples")
     parser.add_argument("--only", default="", help="a pattern for their names")
     parser.add_argument("--every", type=int, default=1, help="take only every so many of them")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
@@ -103,12 +109,13 @@ def main():
         "executorch_aoti._export",
         "torch._inductor.compile_fx",
     ]
-    if options.kind == "programs":
-        judge = judge_programs
+    if options.kind in GENERATORS:
+        judge, options.together = judge_generated, options.together or GENERATORS[options.kind][1]
         batches = range(options.seed, options.seed + -(-options.count // options.together))
     else:
         preloaded.append("torch.testing._internal.common_methods_invocations")
-        names = [name for name in samples.database(options.kind) if re.search(options.only, name)]
+        known = samples.database(options.kind, getattr(torch, options.dtype))
+        names = [name for name in known if re.search(options.only, name)]
         judge, names = judge_samples, names[:: options.every]
         batches = [
             names[i : i + NAMES_IN_AN_EXPORT] for i in range(0, len(names), NAMES_IN_AN_EXPORT)
@@ -120,13 +127,13 @@ def main():
         jobs = [pool.submit(functools.partial(judge, context, options), each) for each in batches]
         for job in concurrent.futures.as_completed(jobs):
             found |= job.result()
+            if options.record:
+                record(options, found)
             for name, (verdict, detail) in job.result().items():
                 if verdict not in (MATCHED, NOT_TRACED):
                     print(f"{verdict}: {name}: {detail}", flush=True)
     counts = collections.Counter(verdict for verdict, _ in found.values())
     print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
-    if options.record:
-        record(options, found)
     return any(counts[verdict] for verdict in FAILURES)
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's own float32 samples of its operators (OpInfo) and layers (ModuleInfo)."""
+"""PyTorch's own samples of its operators (OpInfo) and layers (ModuleInfo)."""
 
 import contextlib
 import functools
@@ -38,7 +38,7 @@ class NoticingDraws(TorchDispatchMode):
 
 
 @functools.cache
-def database(kind):
+def database(kind, dtype=torch.float32):
     if kind == "operators":
         from torch.testing._internal.common_methods_invocations import op_db
 
@@ -46,7 +46,7 @@ def database(kind):
         return {
             name: op
             for name, op in named.items()
-            if torch.float32 in op.supported_dtypes("cpu") and not LEFT_OUT.search(name)
+            if dtype in op.supported_dtypes("cpu") and not LEFT_OUT.search(name)
         }
     from torch.testing._internal.common_modules import module_db
 
@@ -78,13 +78,13 @@ class Together(nn.ModuleList):
         return [sample(tensors) for sample, tensors in zip(self, inputs, strict=True)]
 
 
-def samples_of(kind, name, most):
-    info, chance = database(kind)[name], random.Random(name)
+def samples_of(kind, name, most, dtype=torch.float32):
+    info, chance = database(kind, dtype)[name], random.Random(name)
     torch.manual_seed(0)
     if kind == "operators":
-        given = list(info.sample_inputs("cpu", torch.float32))
+        given = list(info.sample_inputs("cpu", dtype))
     else:
-        given = info.module_inputs_func(info, "cpu", torch.float32, False, False)
+        given = info.module_inputs_func(info, "cpu", dtype, False, False)
     for index in sorted(chance.sample(range(len(given)), min(most, len(given)))):
         each = given[index]
         if kind == "operators":
@@ -92,7 +92,7 @@ def samples_of(kind, name, most):
         elif each.forward_input is not None:
             layer = info.module_cls(*each.constructor_input.args, **each.constructor_input.kwargs)
             call = each.forward_input
-            yield Sample(f"{name}/{index}", layer.eval(), call.args, call.kwargs)
+            yield Sample(f"{name}/{index}", layer.to(dtype).eval(), call.args, call.kwargs)
 
 
 def is_traced(sample):
@@ -138,8 +138,8 @@ def verdicts_together(samples, device):
         return compared(executorch_aoti.load(path), samples)
 
 
-def verdicts(kind, names, most, device):
-    groups, found = [list(samples_of(kind, name, most)) for name in names], {}
+def verdicts(kind, names, most, device, dtype):
+    groups, found = [list(samples_of(kind, name, most, dtype)) for name in names], {}
     with contextlib.suppress(Exception):
         found = verdicts_together([sample for group in groups for sample in group], device)
     if not found:

@@ -54,6 +54,10 @@ def judged(cases, together):
 
 
 def verdict_for(error):
-    if isinstance(error, executorch_aoti.Error):
+    """Only export may refuse. A program that it gave must take its example."""
+    is_from_export = any(
+        each.name == "export" for each in traceback.extract_tb(error.__traceback__)
+    )
+    if isinstance(error, executorch_aoti.Error) and is_from_export:
         return REFUSED, str(error)
     return RAW_ERROR, "".join(traceback.format_exception(error)[-3:])
