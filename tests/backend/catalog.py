@@ -263,6 +263,13 @@ class RoundingUp(nn.Module):
         return nn.functional.avg_pool1d(x[None], 3, 2, ceil_mode=True)
 
 
+class Diagonal(nn.Module):
+    """Inductor assumes which side is the shorter, and that is as false at 1 as at 2."""
+
+    def forward(self, x):
+        return x.expand(4, -1).clone().diagonal(1).relu_()
+
+
 @entry
 def assuming(device):
     """Each method is right for only some of the sizes in its ranges."""
@@ -273,9 +280,11 @@ def assuming(device):
         "scaled": (Parity(), (torch.randn(7), 3)),
         "picky": (Picky(), (torch.randn(9, 14),)),
         "rounding_up": (RoundingUp(), (torch.randn(19),)),
+        "diagonal": (Diagonal(), (torch.randn(9),)),
     }
     shapes = {"derived": ({0: 2 * half}, {0: half + 1}), "scaled": (free, None)}
-    shapes |= {"parity": (free,), "rounding_up": (free,), "picky": (free | {1: free[0]},)}
+    shapes |= {"parity": (free,), "rounding_up": (free,), "diagonal": (free,)}
+    shapes |= {"picky": (free | {1: free[0]},)}
     return Entry(methods, {"model": methods, "dynamic_shapes": shapes})
 
 

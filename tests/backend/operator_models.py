@@ -66,7 +66,8 @@ class Products(Cases):
 
     def cases(self, a, b):
         whole = (a * 4).long()
-        is_eager = not torch.compiler.is_exporting()  # Eager has no integer product on a GPU.
+        if not torch.compiler.is_exporting():
+            whole = whole.cpu()  # Eager has no integer product on a GPU.
         a, b = a.to(self.dtype), b.to(self.dtype)
         return {
             **{f"sibling_{i}": layer(a) for i, layer in enumerate(self.siblings)},
@@ -82,7 +83,9 @@ class Products(Cases):
             "broadcast": a[:1] @ b,
             "baddbmm": torch.baddbmm(b[:, :1], a, b, beta=2, alpha=0.25),
             "float64": a[0].double() @ b[0].double(),
-            "integers": whole[0].cpu() @ whole[1].T.cpu() if is_eager else whole[0] @ whole[1].T,
+            "integers": whole[0] @ whole[1].T,
+            "integer_addmm": torch.addmm(whole[2, :, :1], whole[0], whole[1].T, beta=2),
+            "integer_einsum": torch.einsum("bij,bkj->bik", whole, whole),
         }
 
 
@@ -117,12 +120,16 @@ class Fallbacks(Cases):
 class Substitutes(Cases):
     """Operators that the exporter writes with others."""
 
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.gru = nn.LSTMCell(40, 8), nn.GRUCell(40, 8)
+
     def examples(self):
         return torch.randn(2, 3, 13, 40), torch.randint(0, 13, (12,))
 
     def cases(self, x, index):
         table, offsets = x[0, 0], torch.tensor([0, 0, 5, 9, 12], device=x.device)
-        certain = F.one_hot(index, 13) + 0.0
+        certain, signs = F.one_hot(index, 13) + 0.0, table.sign().bfloat16()
         cases = {
             "adaptive_1d": F.adaptive_avg_pool1d(x[0], 7),
             "adaptive_2d": F.adaptive_avg_pool2d(x, (3, 6)),
@@ -134,6 +141,12 @@ class Substitutes(Cases):
             "wide_average": F.avg_pool1d(x[0], 30, 3),
             "padded_average": F.avg_pool2d(x, 7, (1, 2), 3),
             "inner_average": F.avg_pool2d(x, 7, (1, 2), 3, count_include_pad=False),
+            "average_rounded_up": F.avg_pool2d(x, 6, (2, 7), 1, ceil_mode=True),
+            "average_by_divisor": F.avg_pool3d(x[None], 3, 2, 1, True, divisor_override=5),
+            "filled": x.mT.index_fill(-1, index - 5, 0.5),
+            "added_in_bfloat16": signs.index_add(0, index, signs[:12]),
+            "lstm_cell": torch.cat(self.lstm(table, (x[1, 0, :, :8], x[1, 1, :, :8]))),
+            "gru_cell": self.gru(table, x[1, 0, :, :8]),
             "bags_of_rows": F.embedding_bag(index.view(3, 4), table),
             "weighted_bags": F.embedding_bag(
                 index, table, offsets, mode="sum", per_sample_weights=x[1, 1, 1, :12]

@@ -146,6 +146,7 @@ def test_an_index_out_of_range(device, awkward, which, value, allowed):
         ("derived", [], [(20, 4)], r"input1.shape\[0\]"),
         ("parity", [(9,), (1,), (99,)], [(8,)], "% 2"),
         ("rounding_up", [(19,), (5,), (41,)], [(30,)], "(//|%) 2"),
+        ("diagonal", [(9,), (6,)], [(1,), (2,)], "shape"),
     ],
 )
 def test_sizes_in_range_that_the_model_was_not_compiled_for(

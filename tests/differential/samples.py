@@ -23,6 +23,8 @@ LEFT_OUT = re.compile(
 )
 # Only shapes and types can be compared: the values are whatever memory held.
 UNINITIALISED = re.compile(r"empty_|^empty|new_empty|^resize")
+# Among equal values, which few floats are, any position is right.
+ANY_OF_EQUALS = re.compile(r"^(kthvalue|median|nanmedian|mode|topk|sort|argsort)/")
 
 
 class NoticingDraws(TorchDispatchMode):
@@ -56,9 +58,9 @@ def database(kind, dtype=torch.float32):
 class Sample(nn.Module):
     """Its tensors are inputs, and its other arguments are fixed."""
 
-    def __init__(self, name, function, arguments, named):
+    def __init__(self, name, function, arguments, named, is_strided=False):
         super().__init__()
-        self.name, self.function = name, function
+        self.name, self.function, self.is_strided = name, function, is_strided
         leaves, self.structure = pytree.tree_flatten(
             (tuple(arguments), named), is_leaf=lambda x: isinstance(x, torch.Size)
         )
@@ -67,10 +69,15 @@ class Sample(nn.Module):
 
     def forward(self, tensors):
         # Copies, since some operators work in place.
-        given = (each.clone() for each in tensors)
+        given = (by_columns(each) if self.is_strided else each.clone() for each in tensors)
         leaves = [next(given) if each is Ellipsis else each[0] for each in self.constants]
         arguments, named = pytree.tree_unflatten(leaves, self.structure)
         return self.function(*arguments, **named)
+
+
+def by_columns(x):
+    backwards = list(reversed(range(x.dim())))
+    return x.permute(backwards).clone(memory_format=torch.contiguous_format).permute(backwards)
 
 
 class Together(nn.ModuleList):
@@ -85,14 +92,18 @@ def samples_of(kind, name, most, dtype=torch.float32):
         given = list(info.sample_inputs("cpu", dtype))
     else:
         given = info.module_inputs_func(info, "cpu", dtype, False, False)
-    for index in sorted(chance.sample(range(len(given)), min(most, len(given)))):
-        each = given[index]
+    for place, index in enumerate(sorted(chance.sample(range(len(given)), min(most, len(given))))):
+        each, is_strided = given[index], place % 2 == 1
         if kind == "operators":
-            yield Sample(f"{name}/{index}", info.op, (each.input, *each.args), each.kwargs)
+            yield Sample(
+                f"{name}/{index}", info.op, (each.input, *each.args), each.kwargs, is_strided
+            )
         elif each.forward_input is not None:
             layer = info.module_cls(*each.constructor_input.args, **each.constructor_input.kwargs)
             call = each.forward_input
-            yield Sample(f"{name}/{index}", layer.to(dtype).eval(), call.args, call.kwargs)
+            yield Sample(
+                f"{name}/{index}", layer.to(dtype).eval(), call.args, call.kwargs, is_strided
+            )
 
 
 def is_traced(sample):
@@ -127,6 +138,8 @@ def compared(module, samples):
             expected = pytree.tree_leaves(sample(tensors))
         has_values = not (eager.has_drawn or UNINITIALISED.search(sample.name))
         actual = [next(outputs) for _ in expected]
+        if ANY_OF_EQUALS.search(sample.name) and tensors[0].dtype != torch.float32:
+            actual, expected = actual[:-1], expected[:-1]
         problem = v.difference(actual, expected, values=has_values)
         found[sample] = (v.WRONG, problem) if problem else (v.MATCHED, "")
     return found

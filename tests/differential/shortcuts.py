@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import executorch_aoti
+from torch._inductor import cpu_vec_isa
 
 
 class _Traced(BaseException):
@@ -22,7 +23,13 @@ def export_short_of_compiling(device, **arguments):
     """The C++ compiler gives an empty library. Returns the sources that it was handed."""
     with tempfile.TemporaryDirectory() as folder:
         (library := Path(folder, "empty.so")).touch()
-        name = "torch._inductor.codecache.AotCodeCompiler.compile"
-        with mock.patch(name, return_value=[str(library)]) as compiler:
+        sources = []
+
+        def compile_nothing(graph, wrapper, kernels, calls, **_):
+            cpu_vec_isa.valid_vec_isa_list()  # As the real one does, and export insists.
+            sources.append(wrapper + kernels)
+            return [str(library)]
+
+        with mock.patch("torch._inductor.codecache.AotCodeCompiler.compile", compile_nothing):
             executorch_aoti.export(**arguments, folder=folder, device=device)
-    return [wrapper + kernels for (_, wrapper, kernels, _), _ in compiler.call_args_list]
+    return sources

@@ -54,10 +54,13 @@ def judged(cases, together):
 
 
 def verdict_for(error):
-    """Only export may refuse. A program that it gave must take its example."""
-    is_from_export = any(
-        each.name == "export" for each in traceback.extract_tb(error.__traceback__)
-    )
-    if isinstance(error, executorch_aoti.Error) and is_from_export:
+    """What export gave must load and take its example, unless it needs a kernel from its user."""
+    frames = traceback.extract_tb(error.__traceback__)
+    is_refusal = any(each.name == "export" for each in frames) or "custom operator" in str(error)
+    if (
+        isinstance(error, executorch_aoti.Error)
+        and is_refusal
+        and "not fit torch" not in str(error)
+    ):
         return REFUSED, str(error)
     return RAW_ERROR, "".join(traceback.format_exception(error)[-3:])

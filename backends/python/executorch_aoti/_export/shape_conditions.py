@@ -187,10 +187,11 @@ def _matters(guard: Any) -> bool:
 
 
 def _sparing_ones(relation: Any) -> Any:
-    """torch traces as if each size were at least 2, so its inequalities say nothing of 1."""
+    """torch traces as if each size were at least 2, so a size of 1 may pass for one of 2."""
     if isinstance(relation, sympy.Eq):
         return relation
-    return sympy.Or(relation, *(size < 2 for size in relation.free_symbols))
+    raised = {size: functions.Max(size, 2) for size in relation.free_symbols}
+    return sympy.Or(relation, relation.xreplace(raised))
 
 
 def _postfix(formula: Any, places: list[sympy.Symbol]) -> Iterator[Step]:

@@ -11,7 +11,30 @@ from executorch_aoti._export.decompositions.table import aten, decomposes, posit
 
 def _plus(product: Tensor, addend: Tensor, beta: float, alpha: float) -> Tensor:
     """With a beta of zero, NaN in the addend must not reach the result."""
+    if not product.is_floating_point():
+        beta, alpha = int(beta), int(alpha)
     return alpha * product + beta * addend if beta else alpha * product
+
+
+def multiply_elementwise(first: Tensor, second: Tensor) -> Tensor:
+    """For integers, which no BLAS takes, and for outer products, which Inductor can then fuse."""
+    if second.dim() == 1:
+        return (first * second).sum(-1, dtype=first.dtype)
+    if first.dim() == 1:
+        return (first[:, None] * second).sum(-2, dtype=first.dtype)
+    return (first[..., None] * second[..., None, :, :]).sum(-2, dtype=first.dtype)
+
+
+@decomposes(aten.mm.default, aten.bmm.default)
+def _(first: Tensor, second: Tensor) -> Any:
+    return NotImplemented if first.is_floating_point() else multiply_elementwise(first, second)
+
+
+@decomposes(aten.addmm.default, aten.baddbmm.default)
+def _(addend: Tensor, first: Tensor, second: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
+    if first.is_floating_point():
+        return NotImplemented
+    return _plus(first @ second, addend, beta, alpha)
 
 
 @decomposes(aten.addbmm.default)

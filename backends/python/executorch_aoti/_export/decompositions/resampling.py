@@ -31,7 +31,7 @@ def _resize_rows(
         ratio = (length - 1, size - 1) if size > 1 else (0, 1)
     else:
         ratio = (1, factor) if factor else (length, size)
-    reach = radius * torch.sym_max((length + size - 1) // size + aligned + bool(factor), 1)
+    reach = radius * torch.sym_max((length + size - 1) // size + (aligned + bool(factor)), 1)
     if aligned and size > 1:
         reach = radius * torch.sym_max((length + size - 3) // (size - 1), 1)
     step = x.new_full((), ratio[0]) / ratio[1]

@@ -76,6 +76,15 @@ def _(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -
     return x.float().index_add(dim, index, source.float(), alpha=alpha).to(x.dtype)
 
 
+@decomposes(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def _(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
+    """torch 2.11 writes in place, unless `x` is contiguous."""
+    if not x.dim():
+        return NotImplemented
+    filling = value.to(x.dtype) if isinstance(value, Tensor) else x.new_full((), value)
+    return aten.index_put(x, [*[None] * (dim % x.dim()), index.reshape(-1)], filling)
+
+
 @decomposes(aten.index_reduce.default)
 def _(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True

@@ -18,6 +18,7 @@ from executorch_aoti._export.rewrites import (
     pooling,
     products,
     quantized,
+    recurrent,
     siblings,
 )
 
@@ -33,6 +34,7 @@ def rewrite(module: GraphModule, architecture: int) -> None:
             products.rewrite(node)
             pooling.rewrite(node)
             lookups.rewrite(node)
+            recurrent.rewrite(node)
             libraries.rewrite(node)
             custom.rewrite(node, in_branch=each is not module)
             if architecture:

@@ -58,12 +58,18 @@ def _rewrite_average(node: Node, rank: int) -> None:
         per_dimension(given[name] or given["kernel_size"], rank)
         for name in ("kernel_size", "stride", "padding")
     )
-    is_plain = not given["ceil_mode"] and given.get("divisor_override") is None
     is_fixed = all(isinstance(width, int) for width in widths)
-    if is_plain and is_fixed and widths != steps and math.prod(widths) > _LARGEST_INDUCTOR_WINDOW:
-        axes = list(zip(widths, steps, margins, strict=True))
-        counts_padding = given["count_include_pad"]
-        redirect(node, average_pool, x=given["self"], axes=axes, counts_padding=counts_padding)
+    tiles = widths == steps and rank < 3
+    if is_fixed and not tiles and math.prod(widths) > _LARGEST_INDUCTOR_WINDOW:
+        redirect(
+            node,
+            average_pool,
+            x=given["self"],
+            axes=list(zip(widths, steps, margins, strict=True)),
+            rounds_up=given["ceil_mode"],
+            counts_padding=given["count_include_pad"],
+            divisor=given.get("divisor_override"),
+        )
 
 
 def adaptive_pool(x: Tensor, counts: Sequence[int], maximum: bool) -> Tensor:
@@ -82,15 +88,24 @@ def adaptive_pool(x: Tensor, counts: Sequence[int], maximum: bool) -> Tensor:
     return out.to(x.dtype)
 
 
-def average_pool(x: Tensor, axes: Sequence[tuple[int, int, int]], counts_padding: bool) -> Tensor:
+def average_pool(
+    x: Tensor,
+    axes: Sequence[tuple[int, int, int]],
+    rounds_up: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Tensor:
     """Each of the last dimensions has a window's width, a step and a margin."""
     out = widened(x)
-    for dimension, axis in enumerate(axes, start=x.dim() - len(axes)):
-        sums = _window_sums(out.movedim(dimension, -1), *axis)
-        sizes = axis[0] if counts_padding else _window_sums(out.new_ones(x.shape[dimension]), *axis)
-        out = (sums / sizes).movedim(-1, dimension)
-    return out.to(x.dtype)
-
-
-def _window_sums(x: Tensor, width: int, step: int, margin: int) -> Tensor:
-    return functional.pad(x, (margin, margin)).unfold(-1, width, step).sum(-1)
+    for dimension, (width, step, margin) in enumerate(axes, start=x.dim() - len(axes)):
+        # Rounding up adds a window, unless that would start past the values.
+        excess = min(step - 1, width - 1 - margin) if rounds_up else 0
+        counted = functional.pad(
+            out.new_ones(x.shape[dimension]), (margin, margin), value=counts_padding
+        )
+        sums, counts = (
+            functional.pad(each, (0, excess)).unfold(-1, width, step).sum(-1)
+            for each in (functional.pad(out.movedim(dimension, -1), (margin, margin)), counted)
+        )
+        out = (sums if divisor else sums / counts).movedim(-1, dimension)
+    return (out / divisor if divisor else out).to(x.dtype)

@@ -1,4 +1,4 @@
-"""Matrix products that a BLAS cannot do, or would do slowly."""
+"""Matrix products that a BLAS would do slowly."""
 
 import math
 
@@ -8,6 +8,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
+from executorch_aoti._export.decompositions.products import multiply_elementwise
 from executorch_aoti._export.rewrites.nodes import is_private_weight, named_arguments, redirect
 
 aten = torch.ops.aten
@@ -19,8 +20,7 @@ _MIN_COLUMNS_TO_PAD = 256
 def rewrite(node: Node) -> None:
     if node.target in (aten.mm.default, aten.bmm.default, aten.matmul.default):
         first, second = node.args
-        is_outer = statically_known_true(node.all_input_nodes[0].meta["val"].shape[-1] == 1)
-        if is_outer or not node.meta["val"].is_floating_point():
+        if statically_known_true(node.all_input_nodes[0].meta["val"].shape[-1] == 1):
             redirect(node, multiply_elementwise, first=first, second=second)
     elif node.target is aten.linear.default and _has_unaligned_rows(node.meta["val"]):
         given = named_arguments(node)
@@ -40,15 +40,6 @@ def addmm_by_columns(
 ) -> Tensor:
     """With the weight stored as a linear layer's is, which our kernel for small products needs."""
     return torch.addmm(addend, x, weight.T.contiguous().T, beta=beta, alpha=alpha)
-
-
-def multiply_elementwise(first: Tensor, second: Tensor) -> Tensor:
-    """For integers, which no BLAS takes, and for outer products, which Inductor can then fuse."""
-    if second.dim() == 1:
-        return (first * second).sum(-1, dtype=first.dtype)
-    if first.dim() == 1:
-        return (first[:, None] * second).sum(-2, dtype=first.dtype)
-    return (first[..., None] * second[..., None, :, :]).sum(-2, dtype=first.dtype)
 
 
 def _has_unaligned_rows(result: Tensor) -> bool:
