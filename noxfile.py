@@ -136,10 +136,10 @@ def tests_slow(session: nox.Session) -> None:
 
 @product_session
 def differential(session: nox.Session) -> None:
-    """Compare generated programs, OpInfo and ModuleInfo with eager. -- --device cuda for a GPU."""
+    """Compare generated models, OpInfo and ModuleInfo with eager. -- --device cuda for a GPU."""
     python = install_product(session)
     add_packages(session, python, "expecttest", "pytest")
-    for kind in ("programs", "operators", "layers"):
+    for kind in ("programs", "networks", "operators", "layers"):
         session.run(python, "-m", "tests.differential.run", kind, *session.posargs)
 
 

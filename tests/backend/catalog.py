@@ -44,7 +44,7 @@ def of_cases(model, **options):
 def operators(device):
     from tests.backend import operator_models as m
 
-    kinds = (m.Convolutions, m.Products, m.Fallbacks, m.Substitutes, m.Attention)
+    kinds = (m.Convolutions, m.Products, m.Fallbacks, m.Substitutes, m.Arithmetic, m.Attention)
     return of_cases(m.Together(*(kind() for kind in kinds)))
 
 

@@ -163,6 +163,36 @@ class Substitutes(Cases):
         return cases
 
 
+class Arithmetic(Cases):
+    """Where compiled code would keep more bits than eager, or fewer."""
+
+    def examples(self):
+        return torch.randn(4, 37), torch.randint(-128, 0, (4, 37), dtype=torch.int8)
+
+    def cases(self, x, negative):
+        steps, positive = torch.arange(300, device=x.device), negative.to(torch.uint8)
+        small, scales = negative.int() % 9 - 4, x[:, 0].abs() / 50 + 0.01
+        return {
+            "lost_in_float16": x - x.half().float(),
+            "lost_in_bfloat16": x - x.bfloat16().T.flip(0).T.flip(1),
+            "overflow": (x * 1e5).half().isinf(),
+            "rounded_positions": steps.bfloat16().float().cos(),
+            "wrapped_positions": steps.to(torch.uint8).long(),
+            "floored": steps.float() // 0.1,
+            "floored_tensors": x * 9 // x.flip(1),
+            "remainder": x * 1e5 % 0.7,
+            "largest_byte": negative.amax(1),
+            "place_of_largest": (negative // 64).argmax(1),
+            "smallest_byte": positive.min(1).values,
+            "wrapped_sum": negative.sum(1, dtype=torch.int8),
+            "any_byte": positive.any(1),
+            "joined_bytes": torch.cat([positive, positive + 1], 1),
+            "powers_of_two": 2 ** (steps[:70] - 3),
+            "on_a_grid": torch.fake_quantize_per_tensor_affine(x, 0.01, 3, -128, 127),
+            "on_grids": torch.fake_quantize_per_channel_affine(x, scales, small[:, 0], 0, -8, 7),
+        }
+
+
 class Attention(Cases):
     def examples(self):
         return torch.randn(2, 4, 150, 256), torch.rand(2, 1, 150, 150)

@@ -77,6 +77,24 @@ def test_training_mode_and_a_changed_input_are_warned_of(tmp_path, capfd):
     assert "not found" not in capfd.readouterr().err  # The write-back is a host operator.
 
 
+class Windows(torch.nn.Module):
+    def forward(self, x, y, image):
+        whole = x[: x.shape[0] // y.shape[0]]
+        return whole * 2, *torch.nn.functional.adaptive_max_pool2d(image, 3, return_indices=True)
+
+
+@pytest.mark.slow
+def test_a_quotient_of_sizes_stays_free_and_a_size_that_compiling_fixes_is_warned_of(tmp_path):
+    model, image, free = Windows(), torch.randn(1, 7, 8), torch.export.Dim.DYNAMIC(max=64)
+    inputs, shapes = (torch.ones(30), torch.ones(4), image), ({0: free}, {0: free}, {1: free})
+    with pytest.warns(UserWarning, match=r"fixed input2.shape\[1\] at 7"):
+        path = executorch_aoti.export(model, inputs, tmp_path, device="cpu", dynamic_shapes=shapes)
+    module, inputs = executorch_aoti.load(path), (torch.randn(64), torch.ones(2), image)
+    torch.testing.assert_close(module(*inputs), model(*inputs))
+    with pytest.raises(InputError, match="7"):
+        module(*inputs[:2], torch.ones(1, 9, 8))
+
+
 @pytest.mark.slow
 def test_a_temporary_folder_with_a_space_and_a_quote(device, tmp_path, monkeypatch):
     folder = tmp_path / "it's mine"

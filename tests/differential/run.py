@@ -23,8 +23,8 @@ from tests.differential.verdicts import CRASHED, FAILURES, MATCHED, NOT_TRACED, 
 
 NAMES_IN_AN_EXPORT = 16
 DTYPES = ("float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool")
-# Each with the number that share an export.
-GENERATORS = {"programs": (programs.verdicts, 50), "networks": (networks.verdicts, 12)}
+# Each with the number that share an export, and the number in a whole run.
+GENERATORS = {"programs": (programs.verdicts, 50, 2000), "networks": (networks.verdicts, 12, 240)}
 RESULTS = Path(__file__).with_name("results")
 
 
@@ -89,7 +89,7 @@ def parse_options():
     parser = argparse.ArgumentParser(prog="python -m tests.differential.run", description=__doc__)
     parser.add_argument("kind", choices=[*GENERATORS, "operators", "layers"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--count", type=int, default=2000, help="of programs or networks")
+    parser.add_argument("--count", type=int, help="of programs or networks")
     parser.add_argument("--together", type=int, help="of those, in one export")
     parser.add_argument("--seed", type=int, default=0, help="of the first export of them")
     parser.add_argument("--samples", type=int, default=3, help="the most of each operator or layer")
@@ -110,7 +110,8 @@ def main():
         "torch._inductor.compile_fx",
     ]
     if options.kind in GENERATORS:
-        judge, options.together = judge_generated, options.together or GENERATORS[options.kind][1]
+        judge, (_, together, count) = judge_generated, GENERATORS[options.kind]
+        options.together, options.count = options.together or together, options.count or count
         batches = range(options.seed, options.seed + -(-options.count // options.together))
     else:
         preloaded.append("torch.testing._internal.common_methods_invocations")

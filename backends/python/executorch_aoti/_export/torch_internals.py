@@ -41,6 +41,7 @@ NAMES = {
     "call_kernel": "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_kernel_call",
     "can_fuse": "torch._inductor.scheduler:Scheduler.can_fuse",
     "access": "torch._inductor.dependencies:MemoryDep",
+    "fold_positions": "torch._inductor.index_propagation:IndexPropagation.propagate_sympy",
     "compiling": "torch._inductor.virtualized:V",
     "same_weight": "torch._inductor.graph:is_same_tensor",
     "save_kernel": "torch._inductor.runtime.triton_heuristics:CachingAutotuner.save_gpu_kernel",
@@ -308,6 +309,18 @@ def keeping_writes_from_reads() -> contextlib.AbstractContextManager[None]:
 def _is_same_place(read: Any, write: Any) -> bool:
     is_plain = isinstance(write, type(read)) and write.mode is None and not write.is_indirect()
     return is_plain and (read.index, read.size) == (write.index, write.size)
+
+
+def computing_short_types() -> contextlib.AbstractContextManager[None]:
+    """Inductor folds what follows from `arange` into formulas, which neither wrap nor round."""
+
+    def fold(theirs: Any, handler: Any, *call: Any) -> Any:
+        result = theirs(handler, *call)
+        is_formula = getattr(result, "is_symbolic", False) and not result.value.is_constant()
+        return handler.fallback(*call) if is_formula and result.value.dtype.itemsize < 4 else result
+
+    # A model may have nothing to fold. test_operators.py shows that this takes hold.
+    return _intercepted("fold_positions", fold, lambda: False)
 
 
 @contextlib.contextmanager

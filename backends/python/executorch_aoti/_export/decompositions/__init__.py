@@ -4,6 +4,7 @@ Inductor traces these after functionalising, so none may change a tensor in plac
 """
 
 from executorch_aoti._export.decompositions import (
+    arithmetic,
     assertions,
     distances,
     order,
@@ -16,6 +17,7 @@ from executorch_aoti._export.decompositions.table import TABLE
 
 __all__ = [
     "TABLE",
+    "arithmetic",
     "assertions",
     "distances",
     "order",

@@ -12,6 +12,7 @@ from executorch_aoti._export.rewrites import (
     complex_numbers,
     convolution,
     custom,
+    fake_quantization,
     layouts,
     libraries,
     lookups,
@@ -19,6 +20,7 @@ from executorch_aoti._export.rewrites import (
     products,
     quantized,
     recurrent,
+    rounding,
     siblings,
 )
 
@@ -31,6 +33,7 @@ def rewrite(module: GraphModule, architecture: int) -> None:
         for node in targets:
             convolution.rewrite(node)
             quantized.rewrite(node)
+            fake_quantization.rewrite(node)
             products.rewrite(node)
             pooling.rewrite(node)
             lookups.rewrite(node)
@@ -47,4 +50,5 @@ def rewrite(module: GraphModule, architecture: int) -> None:
             if node.target not in (targets.get(node, node.target), attention.attend)
         ]
         layouts.restore(each.graph, rewritten)
+        rounding.keep(each.graph)
         each.recompile()

@@ -1,0 +1,74 @@
+"""A cast to 16 bits rounds, where the model goes on to widen or compare the result.
+
+Inductor keeps float32 within a kernel, so `x - x.half().float()` would be zero.
+"""
+
+import operator
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+
+from executorch_aoti._export.aten_graph import traced_value
+
+aten = torch.ops.aten
+
+_HALVES = (torch.float16, torch.bfloat16)
+_CASTS = (aten._to_copy, aten.to, aten.type_as, aten.copy)
+_REARRANGEMENTS = (aten.cat, aten.stack, aten.flip, aten.roll, aten.repeat, aten.index, aten.gather)
+
+
+def keep(graph: Graph) -> None:
+    is_widened: dict[Node, bool] = {}
+    for node in reversed(graph.nodes):
+        is_widened[node] = any(
+            is_widened[user] if _is_half(user) and _is_fused(user) else _leaves_16_bits(user)
+            for user in node.users
+        )
+    for node, matters in is_widened.items():
+        if matters and _narrows(node):
+            readers = list(node.users)
+            with graph.inserting_after(node):
+                exact = graph.call_function(_through_its_bits, (node,))
+            exact.meta["val"] = node.meta["val"]
+            for reader in readers:
+                reader.replace_input_with(node, exact)
+
+
+def _through_its_bits(x: Tensor) -> Tensor:
+    # Two views alone would cancel.
+    return (x.view(torch.int16) | 0).view(x.dtype)
+
+
+def _dtype(node: Node) -> torch.dtype | None:
+    """Of its first result."""
+    value = traced_value(node)
+    return getattr(value[0] if isinstance(value, list | tuple) and value else value, "dtype", None)
+
+
+def _family(node: Node) -> object:
+    return getattr(node.target, "overloadpacket", None)
+
+
+def _is_half(node: Node) -> bool:
+    return _dtype(node) in _HALVES
+
+
+def _leaves_16_bits(node: Node) -> bool:
+    return node.op != "output" and _dtype(node) not in (*_HALVES, None)
+
+
+def _is_fused(node: Node) -> bool:
+    return (
+        torch.Tag.pointwise in getattr(node.target, "tags", ())
+        or getattr(node.target, "is_view", False)
+        or node.target is operator.getitem
+        or _family(node) in (*_CASTS, *_REARRANGEMENTS)
+    )
+
+
+def _narrows(node: Node) -> bool:
+    if _family(node) not in _CASTS or not _is_half(node):
+        return False
+    exact = (_dtype(node), torch.bool, torch.int8, torch.uint8, None)
+    return any(_dtype(source) not in exact for source in node.all_input_nodes)
