@@ -171,6 +171,7 @@ class Arithmetic(Cases):
 
     def cases(self, x, negative):
         steps, positive = torch.arange(300, device=x.device), negative.to(torch.uint8)
+        divisors = positive.flatten().repeat(3)[:300].float()
         small, scales = negative.int() % 9 - 4, x[:, 0].abs() / 50 + 0.01
         return {
             "lost_in_float16": x - x.half().float(),
@@ -178,6 +179,9 @@ class Arithmetic(Cases):
             "overflow": (x * 1e5).half().isinf(),
             "rounded_positions": steps.bfloat16().float().cos(),
             "wrapped_positions": steps.to(torch.uint8).long(),
+            "far_positions": steps * 2**30 + 1,
+            "whole_quotients": (steps * divisors / divisors).long(),
+            "truncated": torch.div(steps * 49.0, divisors * 0 + 49, rounding_mode="trunc"),
             "floored": steps.float() // 0.1,
             "floored_tensors": x * 9 // x.flip(1),
             "remainder": x * 1e5 % 0.7,

@@ -66,7 +66,7 @@ def compile_model(
         options |= stack.enter_context(platforms.targeting(settings.platform, settings.device))
         stack.enter_context(marks.marking())
         stack.enter_context(torch_internals.keeping_writes_from_reads())
-        stack.enter_context(torch_internals.computing_short_types())
+        stack.enter_context(torch_internals.folding_only_exact_formulas())
         stack.enter_context(torch_internals.decompositions(decompositions.TABLE))
         stack.enter_context(
             torch_internals.before_compiling(

@@ -311,13 +311,20 @@ def _is_same_place(read: Any, write: Any) -> bool:
     return is_plain and (read.index, read.size) == (write.index, write.size)
 
 
-def computing_short_types() -> contextlib.AbstractContextManager[None]:
-    """Inductor folds what follows from `arange` into formulas, which neither wrap nor round."""
+def folding_only_exact_formulas() -> contextlib.AbstractContextManager[None]:
+    """Inductor folds what follows from `arange` into formulas, which neither wrap nor round.
+
+    A GPU may then compute them in 32 bits.
+    """
 
     def fold(theirs: Any, handler: Any, *call: Any) -> Any:
         result = theirs(handler, *call)
-        is_formula = getattr(result, "is_symbolic", False) and not result.value.is_constant()
-        return handler.fallback(*call) if is_formula and result.value.dtype.itemsize < 4 else result
+        if not getattr(result, "is_symbolic", False) or result.value.is_constant():
+            return result
+        ends = bound_sympy(result.value.expr, dict(handler.var_to_range))
+        is_large = any(end.is_Integer and abs(end) >= 2**31 for end in (ends.lower, ends.upper))
+        is_large &= call[0] in ("add", "sub", "mul", "square")
+        return handler.fallback(*call) if is_large or result.value.dtype.itemsize < 4 else result
 
     # A model may have nothing to fold. test_operators.py shows that this takes hold.
     return _intercepted("fold_positions", fold, lambda: False)

@@ -21,7 +21,7 @@ def _long_division(a: Any, b: Any) -> tuple[Tensor, Tensor]:
         for each in (a, b)
     )
     rest = a.fmod(b)
-    borrows = (rest != 0) & ((rest < 0) != (b < 0))
+    borrows = (rest != 0) & (rest < 0).logical_xor(b < 0)
     whole = (((a - rest) / b).round() - borrows.to(wide)).copysign(a / b).where(b != 0, a / b)
     return whole.to(dtype), (rest + b).where(borrows, rest).to(dtype)
 

@@ -1,7 +1,4 @@
-"""A cast to 16 bits rounds, where the model goes on to widen or compare the result.
-
-Inductor keeps float32 within a kernel, so `x - x.half().float()` would be zero.
-"""
+"""Rounding as eager's, in the places where a model magnifies the last bit."""
 
 import operator
 
@@ -15,10 +12,41 @@ aten = torch.ops.aten
 
 _HALVES = (torch.float16, torch.bfloat16)
 _CASTS = (aten._to_copy, aten.to, aten.type_as, aten.copy)
+_WHOLE = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_DIVISIONS = (aten.div, aten.divide, aten.true_divide)
+_CUTS = (aten.floor, aten.ceil, aten.trunc, aten.round, aten.frac)
 _REARRANGEMENTS = (aten.cat, aten.stack, aten.flip, aten.roll, aten.repeat, aten.index, aten.gather)
 
 
 def keep(graph: Graph) -> None:
+    _keep_casts(graph)
+    for node in graph.nodes:
+        if _family(node) in _DIVISIONS and _is_cut_on_a_gpu(node):
+            node.target = _nearest_quotient
+
+
+def _is_cut_on_a_gpu(quotient: Node) -> bool:
+    if _dtype(quotient) != torch.float32 or quotient.meta["val"].is_cpu:
+        return False
+    if not isinstance(traced_value(quotient.args[0]), Tensor):
+        return False
+    if mode := quotient.kwargs.get("rounding_mode"):
+        return mode == "trunc"
+    return any(
+        _family(user) in _CUTS or (_family(user) in _CASTS and _dtype(user) in _WHOLE)
+        for user in quotient.users
+    )
+
+
+def _nearest_quotient(a: Tensor, b: Tensor | float, rounding_mode: str | None = None) -> Tensor:
+    """Triton's float32 division is two bits off, so that 147 / 49 may be cut to 2."""
+    b = b if isinstance(b, Tensor) else a.new_full((), b, dtype=torch.float32)
+    quotient = (a.float().double() / b.float().double()).float()
+    return quotient.trunc() if rounding_mode else quotient
+
+
+def _keep_casts(graph: Graph) -> None:
+    """Inductor keeps float32 within a kernel, so `x - x.half().float()` would be zero."""
     is_widened: dict[Node, bool] = {}
     for node in reversed(graph.nodes):
         is_widened[node] = any(
