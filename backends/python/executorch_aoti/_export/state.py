@@ -42,7 +42,9 @@ class Piece:
     def view(self, slot: Slot, whole: Tensor) -> Tensor:
         if not self.offsets:
             return whole
-        return whole.as_strided(slot.tensor.shape, slot.tensor.stride(), self.offsets[slot])
+        # Detached, or autograd would forbid a write to one view after some writes to another.
+        layout = slot.tensor.shape, slot.tensor.stride(), self.offsets[slot]
+        return whole.as_strided(*layout).detach()
 
 
 class State:
