@@ -187,6 +187,8 @@ class Arithmetic(Cases):
             "remainder": x * 1e5 % 0.7,
             "largest_byte": negative.amax(1),
             "place_of_largest": (negative // 64).argmax(1),
+            "far_place": (steps // 280 + positive[0, 0] % 2).to(torch.uint8).view(3, 100).argmax(),
+            "first_true": (x > 1).max(1).indices,
             "smallest_byte": positive.min(1).values,
             "wrapped_sum": negative.sum(1, dtype=torch.int8),
             "any_byte": positive.any(1),

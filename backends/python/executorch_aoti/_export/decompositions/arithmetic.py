@@ -1,15 +1,18 @@
 """Arithmetic for which Inductor's own result is not eager's, or that it lacks."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from executorch_aoti._export.decompositions.table import aten, decomposes
+from executorch_aoti._export.decompositions.table import TABLE, aten, decomposes
 
 _BYTES = (torch.int8, torch.uint8)
 _SHORT_INTEGERS = (*_BYTES, torch.int16)
+_EXTREMES = (aten.amax.default, aten.amin.default, aten.max.default, aten.min.default)
+_WITH_PLACES = (aten.argmax.default, aten.argmin.default, aten.max.dim, aten.min.dim)
+_TOTALS = (aten.sum.default, aten.sum.dim_IntList, aten.prod.default, aten.prod.dim_int)
 
 
 def _long_division(a: Any, b: Any) -> tuple[Tensor, Tensor]:
@@ -50,28 +53,24 @@ def _(base: Any, exponent: Tensor) -> Any:
     return fits.to(dtype) << exponent.where(fits, 0)
 
 
-def _reduced_in_32_bits(operator: Any) -> Callable[..., Any]:
-    """On the host short integers fill only part of a vector, and Inductor reduces all of it."""
+def _in_32_bits(operator: Any, x: Tensor, *arguments: Any, **named: Any) -> Any:
+    """On the host short integers fill only part of a vector, and Inductor reduces all of it.
 
-    def reduce(x: Tensor, *arguments: Any, **named: Any) -> Any:
-        dtype = named.get("dtype") or x.dtype
-        if not x.is_cpu or dtype not in _SHORT_INTEGERS:
-            return NotImplemented
-        wider = {"dtype": torch.int32} if named.get("dtype") else {}
-        result = operator(x.to(dtype).int(), *arguments, **named | wider)
-        if isinstance(result, tuple):
-            return result[0].to(dtype), result[1]
-        return result.to(dtype) if result.dtype == torch.int32 else result
+    On a GPU, torch 2.11 gives a position in the type of the values.
+    """
+    finds_place = operator in _WITH_PLACES
+    dtype = named.get("dtype") if operator in _TOTALS else x.dtype
+    is_short = dtype in _SHORT_INTEGERS or (dtype == torch.bool and finds_place)
+    if dtype is None or not is_short or not (x.is_cpu or finds_place):
+        return NotImplemented
+    wider = {"dtype": torch.int32} if operator in _TOTALS else {}
+    result = operator(x.to(dtype).int(), *arguments, **named | wider)
+    if isinstance(result, tuple):
+        return result[0].to(dtype), result[1]
+    return result if finds_place else result.to(dtype)
 
-    return reduce
 
-
-for _operator in (
-    *(each.default for each in (aten.amax, aten.amin, aten.argmax, aten.argmin)),
-    *(each.default for each in (aten.max, aten.min, aten.prod, aten.sum)),
-    *(aten.max.dim, aten.min.dim, aten.prod.dim_int, aten.sum.dim_IntList),
-):
-    decomposes(_operator)(_reduced_in_32_bits(_operator))
+TABLE.update({each: partial(_in_32_bits, each) for each in (*_EXTREMES, *_WITH_PLACES, *_TOTALS)})
 
 
 @decomposes(aten.any.default, aten.any.dim, aten.any.dims)
