@@ -168,15 +168,17 @@ def coverage() -> Iterator[str]:
     yield GENERATED
     yield textwrap.dedent("""\
         A program matches eager PyTorch, or is refused by name.
-        `python noxfile.py -s differential` checks that on three kinds of case:
+        `python noxfile.py -s differential` checks that on four kinds of case:
 
         - **programs** are generated: buffers that are written, returned, viewed and shared; nested,
           strided and repeated inputs; branches on sizes; and several methods, called in any order.
+        - **networks** are generated chains of layers, which pass through the exporter's rewrites.
         - **operators** and **layers** are PyTorch's own float32 samples (OpInfo and ModuleInfo), up
-          to three of each, without matrix factorisations and sparse tensors. Those that
-          `torch.export` does not accept are not counted. The GPU has a slice of them.""")
+          to three of each and every second one strided, without matrix factorisations and sparse
+          tensors. Those that `torch.export` does not accept are not counted. The GPU, an H100, has
+          up to two samples of every third operator.""")
     files = sorted((DOCS.parent / "tests/differential/results").glob("*.json"))
-    runs = {tuple(file.stem.split("-")): json.loads(file.read_bytes()) for file in files}
+    runs = {tuple(file.stem.split("-", 1)): json.loads(file.read_bytes()) for file in files}
     rows = []
     for (kind, device), run in runs.items():
         counts = sum(map(Counter, run["counts"].values()), Counter[str]())
@@ -196,14 +198,12 @@ def coverage() -> Iterator[str]:
     yield textwrap.dedent("""\
         The reference is eager PyTorch on the CPU. The one case that differs on the GPU is
         `native_batch_norm` outside training: its saved statistics are empty on the CPU, and a CUDA
-        program follows torch's rule for a GPU, where they are not. On the host, the process of one
-        export of 50 programs (`--seed 21 --count 50`) died, for a cause not yet known. It counts as
-        one case.""")
+        program follows torch's rule for a GPU, where they are not.""")
     yield "## Refused"
     yield "These have at least one sample that is refused."
     for (kind, device), run in runs.items():
         names = [f"`{name}`" for name, counts in run["counts"].items() if "refused" in counts]
-        if names and kind != "programs":
+        if names and kind in ("operators", "layers"):
             yield f"**{kind.capitalize()}, {device}:** {', '.join(names)}."
 
 
