@@ -95,6 +95,8 @@ class Assorted(nn.Module):
         config = MixtralConfig(**sizes, **counts, num_local_experts=4, use_cache=False)
         self.experts = MixtralModel(config).eval()
         self.project = nn.Linear(4, 4)
+        history = torch.zeros(3, 5, 4)
+        self.history, self.latest = nn.Buffer(history), nn.Buffer(history[:, 4])
         self.turns = nn.Buffer(torch.polar(torch.ones(3, 2), torch.rand(3, 2)))
         self.training_norms = nn.Sequential(
             nn.BatchNorm2d(2), nn.InstanceNorm2d(2, track_running_stats=True)
@@ -117,7 +119,12 @@ class Assorted(nn.Module):
 
         images, boxes = given["images"], given["boxes"]
         pairs = torch.view_as_complex(self.project(given["a"]).unflatten(-1, (2, 2)))
+        # Autograd follows what comes from a weight, even into a buffer.
+        self.latest.add_(self.project(given["b"]))
+        self.history.index_add_(1, given["tokens"][0, :1] % 5, given["a"][:, None])
+        self.history[:, given["tokens"][0, 1] % 5] = self.project(given["c"])
         return {
+            "history": self.history * 1,
             "layouts": given["a"] * 2 + given["b"] - given["c"],
             "rotation": torch.view_as_real(pairs * self.turns),
             "experts": self.experts(given["tokens"])[0],

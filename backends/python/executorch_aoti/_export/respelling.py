@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _MOST_ROWS_WITHOUT_A_PRODUCT = 25
+_POSITIONS = (torch.int32, torch.int64)
 
 
 def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "if_necessary") -> Any:
@@ -23,10 +24,24 @@ def _masked_select(input: Tensor, mask: Tensor, **named: Any) -> Tensor:
     return torch.masked_select(*torch.broadcast_tensors(input, mask), **named)  # type: ignore[no-untyped-call]
 
 
+def _set_item(x: Tensor, index: Any, value: Any) -> None:
+    """As in `cache[:, position] = layer(x)`, where autograd would read the position twice."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    others = [at for at, part in enumerate(parts) if not isinstance(part, slice)]
+    place = parts[others[0]] if len(others) == 1 else None
+    is_number = isinstance(place, Tensor) and not place.dim() and place.dtype in _POSITIONS
+    if not (is_number and isinstance(value, Tensor) and value.requires_grad):
+        x[index] = value
+        return
+    parts[others[0]] = slice(None)
+    x[tuple(parts)].movedim(others[0], 0)[place[None]] = value.to(x.dtype)  # type: ignore[index]
+
+
 _SPELLINGS: dict[Any, Any] = {
     torch.cdist: _cdist,
     torch.masked_select: _masked_select,
     Tensor.masked_select: _masked_select,
+    Tensor.__setitem__: _set_item,
 }
 
 

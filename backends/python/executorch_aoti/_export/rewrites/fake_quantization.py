@@ -28,8 +28,8 @@ def by_tensor(x: Tensor, scale: Any, zero: Any, lowest: int, highest: int) -> Te
     scale = scale if isinstance(scale, Tensor) else x.new_full((), scale, dtype=torch.float32)
     # In float64, since a GPU's float32 division is not rounded to the nearest.
     codes = (widened(x) * scale.double().reciprocal().float()).round() + zero
-    steps = codes.nan_to_num(lowest).clamp(lowest, highest) - zero
-    return (steps * scale).to(x.dtype).reshape(x.shape)
+    steps: Tensor = codes.nan_to_num(lowest).clamp(lowest, highest) - zero
+    return steps.mul(scale).to(x.dtype).reshape(x.shape)
 
 
 def by_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, *ends: int) -> Tensor:

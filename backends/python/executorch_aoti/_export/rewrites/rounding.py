@@ -31,7 +31,7 @@ def _is_cut_on_a_gpu(quotient: Node) -> bool:
     if not isinstance(traced_value(quotient.args[0]), Tensor):
         return False
     if mode := quotient.kwargs.get("rounding_mode"):
-        return mode == "trunc"
+        return bool(mode == "trunc")
     return any(
         _family(user) in _CUTS or (_family(user) in _CASTS and _dtype(user) in _WHOLE)
         for user in quotient.users
