@@ -42,6 +42,13 @@ def grows_a_buffer(self, x):
     return x
 
 
+def pools_with_fixed_samples(self, x):
+    samples = self.memory.view(1, 1, 3) / 2
+    return nn.functional.fractional_max_pool3d(
+        x.expand(1, 1, 4, 4, 3), 1, 2, _random_samples=samples
+    )
+
+
 @pytest.mark.parametrize(
     ("forward", "fix"),
     [
@@ -51,6 +58,7 @@ def grows_a_buffer(self, x):
         (lambda self, x: x if x.sum() > 0 else -x, "torch.cond"),
         (lambda self, x: (x, object()), "Return tensors"),
         (lambda self, x: torch.complex(x, x).tan().real, "complex tensors here: aten.tan"),
+        (pools_with_fixed_samples, "Omit _random_samples"),
         (lambda self, x: x[x > 0].squeeze(), "Name the dimension"),
     ],
 )

@@ -9,6 +9,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
+from executorch_aoti._errors import Error
 from executorch_aoti._export.rewrites.nodes import (
     named_arguments,
     per_dimension,
@@ -30,6 +31,14 @@ def rewrite(node: Node) -> None:
         _rewrite_adaptive(node)
     elif node.target in _RANK_OF_AVERAGE:
         _rewrite_average(node, _RANK_OF_AVERAGE[node.target])
+    elif node.target is aten.fractional_max_pool3d.default:
+        _refuse_fixed_samples(named_arguments(node)["random_samples"])
+
+
+def _refuse_fixed_samples(samples: Node) -> None:
+    """Inductor takes those of a window in reverse, which random ones do not show."""
+    if samples.target is not aten.rand.default:
+        raise Error("fractional_max_pool3d must draw its own numbers. Omit _random_samples")
 
 
 def _rewrite_adaptive(node: Node) -> None:
