@@ -183,6 +183,11 @@ def traced_value(argument: Any) -> Any:
     return argument.meta.get("val") if isinstance(argument, Node) else argument
 
 
+def family_of(node: Node) -> Any:
+    """The operator that a node calls, whichever overload it is."""
+    return getattr(node.target, "overloadpacket", None)
+
+
 def number_type(argument: Any) -> torch.dtype | None:
     """For a number that the model computes, the type of the tensor that carries it."""
     return _NUMBER_TYPES.get(type(traced_value(argument)))

@@ -321,10 +321,13 @@ def folding_only_exact_formulas() -> contextlib.AbstractContextManager[None]:
         result = theirs(handler, *call)
         if not getattr(result, "is_symbolic", False) or result.value.is_constant():
             return result
+        if result.value.dtype.itemsize < 4:
+            return handler.fallback(*call)
+        if call[0] not in ("add", "sub", "mul", "square"):
+            return result
         ends = bound_sympy(result.value.expr, dict(handler.var_to_range))
         is_large = any(end.is_Integer and abs(end) >= 2**31 for end in (ends.lower, ends.upper))
-        is_large &= call[0] in ("add", "sub", "mul", "square")
-        return handler.fallback(*call) if is_large or result.value.dtype.itemsize < 4 else result
+        return handler.fallback(*call) if is_large else result
 
     # A model may have nothing to fold. test_operators.py shows that this takes hold.
     return _intercepted("fold_positions", fold, lambda: False)

@@ -12,7 +12,7 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from executorch_aoti._export.aten_graph import traced_value
+from executorch_aoti._export.aten_graph import family_of, traced_value
 from executorch_aoti._export.operators import checked
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -48,7 +48,7 @@ def of(argument: Any, steps: int = _FARTHEST) -> Bounds:
 
 
 def _of_result(node: Node, bounds: Any) -> Bounds:
-    family, arguments = getattr(node.target, "overloadpacket", None), list[Any](node.args)
+    family, arguments = family_of(node), list[Any](node.args)
     widens = family is prims.convert_element_type and arguments[1] == torch.int64
     if family in _PICKING or widens:
         return tuple(bounds(arguments[0]))
@@ -64,7 +64,7 @@ def _of_result(node: Node, bounds: Any) -> Bounds:
         return _positions(arguments[0], arguments[1])
     if node.target is operator.getitem and arguments[1] == 1:
         source = arguments[0]
-        if getattr(source.target, "overloadpacket", None) in _VALUES_AND_POSITIONS:
+        if family_of(source) in _VALUES_AND_POSITIONS:
             names = (each.name for each in source.target._schema.arguments)
             given = dict(zip(names, source.args, strict=False)) | source.kwargs
             return _positions(source.args[0], given.get("dim", -1))

@@ -13,7 +13,7 @@ from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from executorch_aoti._export import value_bounds
-from executorch_aoti._export.aten_graph import traced_value
+from executorch_aoti._export.aten_graph import family_of, traced_value
 from executorch_aoti._export.operators import checked
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -58,13 +58,9 @@ def insert(graph: Graph) -> None:
                     continue
                 key = use.index, str(size), use.wraps
                 if key not in made:
-                    made[key] = _check_index(use, size, _origin(node) or _family(node))
+                    made[key] = _check_index(use, size, _origin(node) or family_of(node))
                 _replace(node, position, made[key])
             _check_divisor(node)
-
-
-def _family(node: Node) -> Any:
-    return getattr(node.target, "overloadpacket", None)
 
 
 def _origin(node: Node) -> Any:
@@ -73,7 +69,7 @@ def _origin(node: Node) -> Any:
 
 def _uses(node: Node) -> Iterator[tuple[tuple[int, ...], _Use]]:
     """Each index among the arguments, with its position there."""
-    family, arguments = _family(node), list[Any](node.args)
+    family, arguments = family_of(node), list[Any](node.args)
     if family is aten.embedding:
         yield (1,), _Use(arguments[1], arguments[0], 0, False)
     elif family in _ALONG_A_DIMENSION:
@@ -127,7 +123,7 @@ def _replace(node: Node, position: tuple[int, ...], index: Node) -> None:
 
 def _check_divisor(node: Node) -> None:
     """Only a CPU traps on it. On a GPU eager gives an arbitrary number too."""
-    if _family(node) not in _DIVISIONS or not isinstance(divisor := node.args[1], Node):
+    if family_of(node) not in _DIVISIONS or not isinstance(divisor := node.args[1], Node):
         return
     result, graph, value = node.meta["val"], node.graph, divisor.meta["val"]
     if result.is_floating_point() or not result.is_cpu:
@@ -138,7 +134,7 @@ def _check_divisor(node: Node) -> None:
         return
     else:
         divisor = _number(graph, divisor, result)
-        node.target = _DIVISIONS[_family(node)]
+        node.target = _DIVISIONS[family_of(node)]
     failure = "the model divides an integer by zero"
     _call(graph, checked, _call(graph, aten.ne.Scalar, divisor, 0), 1, 1, failure)
     # Again, for the dividing kernel itself: Inductor loads truth values without regard to a mask.

@@ -16,6 +16,7 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from executorch_aoti._errors import Error
+from executorch_aoti._export.aten_graph import family_of
 from executorch_aoti._export.operators import fourier
 
 aten = torch.ops.aten
@@ -51,7 +52,7 @@ def rewrite(graph: Graph) -> None:
         elif node.target is operator.getitem or node.op != "call_function":
             continue
         elif node in holders or any(_has_planes(each, holders) for each in node.all_input_nodes):
-            if getattr(node.target, "overloadpacket", None) not in _RULES:
+            if family_of(node) not in _RULES:
                 unknown.add(str(node.target))
             dtype = getattr(tree_leaves(node.meta.get("val"))[0], "dtype", None)
             node.args, node.kwargs = (node.target, dtype, node.args, dict(node.kwargs)), {}

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from executorch_aoti._export.aten_graph import family_of
 from executorch_aoti._export.rewrites.nodes import named_arguments, widened
 
 aten = torch.ops.aten
 
 
 def rewrite(node: Node) -> None:
-    family = getattr(node.target, "overloadpacket", None)
+    family = family_of(node)
     if family is aten.fake_quantize_per_tensor_affine:
         function: Any = by_tensor
     elif family is aten.fake_quantize_per_channel_affine:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node
 
-from executorch_aoti._export.aten_graph import traced_value
+from executorch_aoti._export.aten_graph import family_of, traced_value
 
 aten = torch.ops.aten
 
@@ -21,7 +21,7 @@ _REARRANGEMENTS = (aten.cat, aten.stack, aten.flip, aten.roll, aten.repeat, aten
 def keep(graph: Graph) -> None:
     _keep_casts(graph)
     for node in graph.nodes:
-        if _family(node) in _DIVISIONS and _is_cut_on_a_gpu(node):
+        if family_of(node) in _DIVISIONS and _is_cut_on_a_gpu(node):
             node.target = _nearest_quotient
 
 
@@ -33,7 +33,7 @@ def _is_cut_on_a_gpu(quotient: Node) -> bool:
     if mode := quotient.kwargs.get("rounding_mode"):
         return bool(mode == "trunc")
     return any(
-        _family(user) in _CUTS or (_family(user) in _CASTS and _dtype(user) in _WHOLE)
+        family_of(user) in _CUTS or (family_of(user) in _CASTS and _dtype(user) in _WHOLE)
         for user in quotient.users
     )
 
@@ -74,10 +74,6 @@ def _dtype(node: Node) -> torch.dtype | None:
     return getattr(value[0] if isinstance(value, list | tuple) and value else value, "dtype", None)
 
 
-def _family(node: Node) -> object:
-    return getattr(node.target, "overloadpacket", None)
-
-
 def _is_half(node: Node) -> bool:
     return _dtype(node) in _HALVES
 
@@ -91,12 +87,12 @@ def _is_fused(node: Node) -> bool:
         torch.Tag.pointwise in getattr(node.target, "tags", ())
         or getattr(node.target, "is_view", False)
         or node.target is operator.getitem
-        or _family(node) in (*_CASTS, *_REARRANGEMENTS)
+        or family_of(node) in (*_CASTS, *_REARRANGEMENTS)
     )
 
 
 def _narrows(node: Node) -> bool:
-    if _family(node) not in _CASTS or not _is_half(node):
+    if family_of(node) not in _CASTS or not _is_half(node):
         return False
     exact = (_dtype(node), torch.bool, torch.int8, torch.uint8, None)
     return any(_dtype(source) not in exact for source in node.all_input_nodes)
