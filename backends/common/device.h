@@ -26,6 +26,10 @@ struct Call {
 
   // GPU inputs are ready on this stream, and new GPU outputs become ready on it.
   void* caller_stream = nullptr;
+
+  // Leaves a fault to the next wait(), or the next call that is not queued, so that a call with
+  // results on the GPU need not wait. Until then its results may be wrong: nobody may read them.
+  bool queued = false;
 };
 
 // Bytes from the host to the device.
@@ -87,6 +91,13 @@ class Device {
   }
   virtual void fill_zero(void* data, size_t bytes) = 0;
   virtual void wait() {}
+
+  // Waits, and raises a fault that a queued call has left.
+  void finish() {
+    wait();
+    queue_->has_queued_calls = false;
+    queue_->raise_fault("in a queued call, ");
+  }
 
   virtual std::vector<Tensor> call(CompiledModel& model, const Call& call) = 0;
 

@@ -88,8 +88,7 @@ std::vector<Tensor> Executable::run(const Call& call) {
 void Executable::wait() {
   const std::lock_guard lock(instance_->mutex);
   const auto entered = device_->enter();
-  device_->wait();
-  device_->queue().raise_fault("in the last call, ");
+  device_->finish();
 }
 
 void Executable::reset() {

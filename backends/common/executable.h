@@ -16,7 +16,7 @@ class Executable {
   // Virtual, so that a module, in another library, can call these without exported symbols.
   virtual ~Executable();
   virtual std::vector<Tensor> run(const Call& call);
-  virtual void wait();  // Also raises a fault that no call has reported yet.
+  virtual void wait();  // Also raises a fault that a queued call has left.
   virtual void reset();
   virtual void seed(uint64_t seed);
 

@@ -16,7 +16,7 @@ struct Fault {
 };
 
 // The one line of work of a loaded program. All its handles share it, so their calls take effect
-// in the order made, draw from one sequence of random numbers, and report each other's faults.
+// in the order made, and draw from one sequence of random numbers.
 class Queue {
  public:
   virtual ~Queue() = default;
@@ -30,16 +30,18 @@ class Queue {
   // Throws a recorded fault, and forgets it. No queued work may still record one.
   void raise_fault(const char* when = "");
 
+  bool has_checks() const { return fault_ != nullptr; }
+
+  bool has_queued_calls = false;  // Whose faults nobody has looked for yet.
   Memory random_counter;
   int64_t seeded_process = 0;
 
  protected:
   virtual Memory allocate_fault() { return allocate_host(sizeof(Fault)); }
 
-  bool has_checks() const { return fault_ != nullptr; }
+ private:
   bool has_fault() const { return fault_ && static_cast<volatile Fault*>(fault_.get())->what; }
 
- private:
   Memory fault_;
   std::set<std::string> texts_;
 };

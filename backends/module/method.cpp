@@ -125,7 +125,7 @@ void Method::check(const std::vector<Value>& inputs) const {
   }
 }
 
-std::vector<Value> Method::run(std::vector<Value> inputs, void* caller_stream) {
+std::vector<Value> Method::run(std::vector<Value> inputs, void* caller_stream, bool queued) {
   check(inputs);
   if (!shortcut_) {
     AOTI_CHECK(planned_, InvalidState, "'", outline_.name, "' failed to reset. Load it again");
@@ -141,6 +141,7 @@ std::vector<Value> Method::run(std::vector<Value> inputs, void* caller_stream) {
 
   Call call;
   call.caller_stream = caller_stream;
+  call.queued = queued;
   for (size_t index : shortcut_->input_for_argument) {
     const Tensor& tensor = std::get<Tensor>(inputs[index]);
     call.inputs.push_back(

@@ -20,7 +20,10 @@ class Method {
          const executorch::runtime::NamedDataMap* data, Observer observer);
 
   // Outputs are on the GPU if any input is, and the whole method runs there.
-  std::vector<Value> run(std::vector<Value> inputs, void* caller_stream);
+  std::vector<Value> run(std::vector<Value> inputs, void* caller_stream, bool queued = false);
+
+  // Whether `queued` has an effect. ExecuTorch itself waits for each partition that it calls.
+  bool can_queue() const { return shortcut_.has_value(); }
 
   void wait();
   void reset();

@@ -3,6 +3,7 @@
 #include <executorch/runtime/platform/runtime.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "common/failure.h"
 
@@ -98,11 +99,22 @@ const std::vector<Method::Parameter>& Module::parameters(const std::string& meth
 std::vector<Value> Module::run(const std::string& method, std::vector<Value> inputs,
                                void* caller_stream) {
   const std::lock_guard lock(mutex_);
+  if (batch_) finish();
   return find(method).run(std::move(inputs), caller_stream);
+}
+
+Module::Queued Module::queue(const std::string& name, std::vector<Value> inputs,
+                             void* caller_stream) {
+  const std::lock_guard lock(mutex_);
+  Method& method = find(name);
+  if (batch_ && !method.can_queue()) finish();
+  if (!batch_) batch_ = std::make_shared<Batch>();
+  return {method.run(std::move(inputs), caller_stream, true), batch_};
 }
 
 Timeline Module::profile(const std::string& name, std::vector<Value> inputs, void* caller_stream) {
   const std::lock_guard lock(mutex_);
+  if (batch_) finish();
   Method& method = find(name);
   const std::vector<Executable*>& executables = method.executables();
   const auto record_in = [&](Timeline* timeline) {
@@ -134,13 +146,34 @@ Tensor Module::pinned(const Tensor& like) {
   return copy;
 }
 
+void Module::finish() {
+  const std::shared_ptr<Batch> batch = std::exchange(batch_, nullptr);
+  try {
+    for (auto& [name, method] : methods_) method.wait();
+  } catch (const std::exception&) {
+    if (batch) batch->failure = std::current_exception();
+    throw;
+  }
+}
+
 void Module::wait() {
   const std::lock_guard lock(mutex_);
-  for (auto& [name, method] : methods_) method.wait();
+  finish();
+}
+
+void Module::wait(const std::shared_ptr<Batch>& batch) {
+  const std::lock_guard lock(mutex_);
+  if (batch == batch_) finish();
+  if (batch->failure) std::rethrow_exception(batch->failure);
 }
 
 void Module::reset() {
   const std::lock_guard lock(mutex_);
+  try {
+    if (batch_) finish();
+  } catch (const Failure&) {
+    // The batch keeps it for those who wait, and what it spoiled is restored next.
+  }
   for (auto& [name, method] : methods_) method.reset();
   for (auto& [name, method] : methods_) method.wait();
 }

@@ -10,6 +10,18 @@ namespace executorch_aoti {
 // A program with its data, loaded whole, for Python and the runner. Any thread may call it.
 class Module {
  public:
+  // What became of the calls that were queued between two waits. They fail together, since each
+  // may have used what another wrote to the model's buffers.
+  struct Batch {
+    std::exception_ptr failure;
+  };
+
+  // Nobody may read the outputs until wait(batch) has returned.
+  struct Queued {
+    std::vector<Value> outputs;
+    std::shared_ptr<Batch> batch;
+  };
+
   // Without `data`, looks beside the program. Without `gpu`, uses the one that the program names.
   // `libraries` hold the kernels of its custom operators. `threads` bounds its work on the host.
   Module(const std::filesystem::path& path, std::optional<std::filesystem::path> data,
@@ -21,6 +33,7 @@ class Module {
   std::string_view signature(const std::string& method) { return find(method).signature(); }
   std::vector<Value> run(const std::string& method, std::vector<Value> inputs,
                          void* caller_stream = nullptr);
+  Queued queue(const std::string& method, std::vector<Value> inputs, void* caller_stream);
 
   // One call, step by step.
   Timeline profile(const std::string& method, std::vector<Value> inputs, void* caller_stream);
@@ -31,8 +44,11 @@ class Module {
   void reset();
   void seed(uint64_t seed);
 
-  // Until no work is queued. Raises a fault that no call has reported yet.
+  // Until no work is queued. Raises a fault that a queued call has left.
   void wait();
+
+  // Raises the batch's failure, however often it has been raised before.
+  void wait(const std::shared_ptr<Batch>& batch);
 
   // Ours, under the ids that the program was exported for.
   const std::vector<std::string>& backends() const { return backends_; }
@@ -40,6 +56,7 @@ class Module {
 
  private:
   Method& find(const std::string& name);
+  void finish();
 
   std::mutex mutex_;
   ProgramFile program_;
@@ -48,6 +65,7 @@ class Module {
   std::map<std::string, Method> methods_;
   std::vector<std::string> backends_;
   std::optional<int> gpu_;
+  std::shared_ptr<Batch> batch_;  // Null while no call is queued.
 };
 
 }  // namespace executorch_aoti

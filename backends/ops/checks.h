@@ -24,7 +24,7 @@ struct CheckElement {
 };
 
 // The values, each moved into the range. The first that had to move is recorded as a fault, which
-// the host raises at once. A GPU goes on, in bounds, and its queue raises it later.
+// the host raises at once. A GPU goes on, in bounds, and the call raises it when it ends.
 template <class Loop>
 Tensor checked(Loop loop, Device& device, const Tensor& values, int64_t lowest, int64_t highest,
                const char* what) {

@@ -122,15 +122,7 @@ nb::object pinned(Module& module, const nb::list& arguments) {
   return to_dlpack(module.pinned(std::get<Tensor>(input)), module.gpu());
 }
 
-nb::list run(Module& module, const std::string& method, const nb::list& arguments,
-             uintptr_t stream) {
-  Arrays keep_alive;
-  std::vector<Value> inputs = borrow_all(module, arguments, keep_alive);
-  std::vector<Value> outputs;
-  {
-    const nb::gil_scoped_release released;
-    outputs = module.run(method, std::move(inputs), reinterpret_cast<void*>(stream));
-  }
+nb::list to_list(const Module& module, const std::vector<Value>& outputs) {
   nb::list results;
   for (const Value& output : outputs) {
     std::visit(
@@ -147,6 +139,35 @@ nb::list run(Module& module, const std::string& method, const nb::list& argument
         output);
   }
   return results;
+}
+
+nb::list run(Module& module, const std::string& method, const nb::list& arguments,
+             uintptr_t stream) {
+  Arrays keep_alive;
+  std::vector<Value> inputs = borrow_all(module, arguments, keep_alive);
+  std::vector<Value> outputs;
+  {
+    const nb::gil_scoped_release released;
+    outputs = module.run(method, std::move(inputs), reinterpret_cast<void*>(stream));
+  }
+  return to_list(module, outputs);
+}
+
+Module::Queued queue(Module& module, const std::string& method, const nb::list& arguments,
+                     uintptr_t stream) {
+  Arrays keep_alive;
+  std::vector<Value> inputs = borrow_all(module, arguments, keep_alive);
+  const nb::gil_scoped_release released;
+  return module.queue(method, std::move(inputs), reinterpret_cast<void*>(stream));
+}
+
+// The only way to a queued call's outputs.
+nb::list collect(Module& module, const Module::Queued& queued) {
+  {
+    const nb::gil_scoped_release released;
+    module.wait(queued.batch);
+  }
+  return to_list(module, queued.outputs);
 }
 
 void raise(const char* kind, const char* message) {
@@ -183,6 +204,7 @@ NB_MODULE(_native, m) {
   nb::set_leak_warnings(false);  // A module that lives until exit is no mistake.
   nb::register_exception_translator(translate);
 
+  nb::class_<Module::Queued>(m, "Queued");
   nb::class_<Module>(m, "Module")
       .def(nb::init<const std::filesystem::path&, std::optional<std::filesystem::path>,
                     std::optional<int>, const std::vector<std::filesystem::path>&,
@@ -190,6 +212,8 @@ NB_MODULE(_native, m) {
            nb::arg("path"), nb::arg("data").none(), nb::arg("gpu").none(), nb::arg("libraries"),
            nb::arg("threads").none(), nb::call_guard<nb::gil_scoped_release, Utf8Paths>())
       .def("run", run)
+      .def("queue", queue)
+      .def("collect", collect)
       .def("profile", profile)
       .def("pinned", pinned)
       .def("signature",
@@ -197,7 +221,7 @@ NB_MODULE(_native, m) {
              const std::string_view json = module.signature(method);
              return nb::bytes(json.data(), json.size());
            })
-      .def("wait", &Module::wait, Released())
+      .def("wait", nb::overload_cast<>(&Module::wait), Released())
       .def("reset", &Module::reset, Released())
       .def("seed", &Module::seed, Released())
       .def_prop_ro("method_names", &Module::method_names)

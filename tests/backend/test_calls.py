@@ -111,12 +111,31 @@ def test_pinned_inputs_may_change_as_soon_as_the_call_returns(operators):
         assert_close(outputs, expected)
 
 
+class Foreign:
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+@pytest.mark.gpu
+def test_torchs_stream_is_waited_for_behind_an_input_of_another_framework(stateful):
+    class Ready(Foreign):
+        def __init__(self, tensor):
+            super().__init__(tensor)
+            self.__dlpack__ = lambda stream: torch.utils.dlpack.to_dlpack(tensor)
+
+    module, linear = stateful.load(), stateful.model["forward"][0].linear
+    for _ in range(2 * CALLS):
+        x, y = pair()
+        first, values, late = Ready(x.cuda()), y.cuda(), torch.zeros_like(y).cuda()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(500_000_000)
+            (output, *_) = module(first, late.copy_(values))
+        assert error(torch.utils.dlpack.from_dlpack(output.__dlpack__()), linear(x) + y) < 1e-5
+
+
 @pytest.mark.gpu
 def test_outputs_for_another_framework_are_ready_on_any_stream(stateful):
-    class Foreign:
-        def __init__(self, tensor):
-            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
-
     module, linear = stateful.load(), stateful.model["forward"][0].linear
     side = torch.cuda.Stream()
     for _ in range(2 * CALLS):

@@ -69,11 +69,39 @@ def test_a_bad_index_is_an_error_and_the_module_goes_on(device, traps, which, va
     x, bad = torch.randn(5), GOOD_INDICES.clone()
     bad[which] = value
     for place in ["cpu", device] * CALLS:
-        # With inputs on the GPU a call does not wait, so the one after it may be the one to raise.
-        with pytest.raises(InputError, match=r"an index for \w+ is -?\d+, but must be from"):
+        with pytest.raises(InputError, match=r"^an index for \w+ is -?\d+, but must be from"):
             run(x.to(place), bad.to(place))
-            run(x, GOOD_INDICES)
         assert difference(run(x, GOOD_INDICES), model(x, GOOD_INDICES)) is None
+
+
+def test_queued_calls_give_their_own_outputs_in_any_order(device, traps):
+    run, (model, _) = traps.load().method("indices"), traps.model["indices"]
+    inputs = [torch.randn(5) for _ in range(2 * CALLS)]
+    calls = [run.queue(x.to(device), GOOD_INDICES.to(device)) for x in inputs]
+    for x, call in reversed(list(zip(inputs, calls, strict=True))):
+        assert difference(call.wait(), model(x, GOOD_INDICES)) is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("first_to_look", ["wait", "call", "reset"])
+def test_a_queued_call_with_a_bad_index_never_gives_outputs(traps, first_to_look):
+    module, (model, _) = traps.load(), traps.model["indices"]
+    run, x, good = module.method("indices"), torch.randn(5).cuda(), GOOD_INDICES.cuda()
+    for _ in range(CALLS):
+        earlier = run.queue(x, good)
+        earlier.wait()
+        faulty, later = run.queue(x, good + 99), run.queue(x, good)
+        if first_to_look == "reset":
+            module.reset()
+        elif first_to_look == "call":
+            with pytest.raises(InputError, match="in a queued call, an index"):
+                run(x, good)
+        for call in (later, faulty, faulty):
+            with pytest.raises(InputError, match="in a queued call, an index"):
+                call.wait()
+        for outputs in (earlier.wait(), run.queue(x, good).wait(), run(x, good)):
+            expected = model(x.cpu(), GOOD_INDICES)
+            assert difference(outputs, expected) is None
 
 
 def test_integers_divide_at_every_length(device, traps):

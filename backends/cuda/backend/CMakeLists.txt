@@ -5,7 +5,6 @@ buildkit_library(
   backend.cpp
   copies.cu
   cuda_device.cpp
-  cuda_queue.cpp
   device_allocator.cpp
   graph_cache.cpp
   timestamps.cu

@@ -116,12 +116,15 @@ void CudaDevice::fill_zero(void* data, size_t bytes) {
 }
 
 std::vector<Tensor> CudaDevice::call(CompiledModel& model, const Call& call) {
-  const bool waits = call.results_in != Place::kCuda;
-  line().before_call(waits);
+  if (!call.queued && queue().has_queued_calls) finish();
+  queue().has_queued_calls = call.queued;
   if (timeline) timestamps_.emplace(timeline->size());
   std::vector<Tensor> outputs = run(model, call);
   if (timeline) std::exchange(timestamps_, std::nullopt)->collect(*timeline, line().stream());
-  line().after_call(waits);
+  if (!call.queued && queue().has_checks()) {
+    if (call.results_in == Place::kCuda) wait();  // Results on the host have been waited for.
+    queue().raise_fault();
+  }
   return outputs;
 }
 
@@ -152,7 +155,8 @@ std::vector<Tensor> CudaDevice::run(CompiledModel& model, const Call& call) {
     // Queued work may still read the caller's tensors.
     EXECUTORCH_AOTI_CUDA_WARN(cudaStreamSynchronize(line().stream()));
     arena_.forget_need();
-    queue().raise_fault();  // A bad value is the likelier cause, and must not outlive this call.
+    // A bad value is the likelier cause, and must not outlive this call.
+    if (!call.queued) queue().raise_fault();
     throw;
   }
 }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from executorch_aoti import _build
 from executorch_aoti._errors import Error, InputError, ModelError, OutOfMemoryError
-from executorch_aoti._module import Method, Module, load
+from executorch_aoti._module import Method, Module, Pending, load
 
 if TYPE_CHECKING:
     from executorch_aoti._export import CudaPartitioner, HostPartitioner, export
@@ -25,6 +25,7 @@ __all__ = [
     "ModelError",
     "Module",
     "OutOfMemoryError",
+    "Pending",
     "export",
     "export_pretrained",
     "load",

@@ -16,14 +16,13 @@ def unwrap(inputs: Sequence[Any]) -> tuple[list[object], int, Wrap]:
     """The native arguments, the stream that they are ready on, and how to wrap each output."""
     torch = sys.modules.get("torch")
     arguments: list[object] = []
+    torch_stream = _torch_stream(torch, inputs)
     stream = 0
     wrap: Wrap | None = None
     for value in inputs:
         if torch is not None and isinstance(value, torch.Tensor):
-            if value.is_cuda and not stream:
-                # The public current_stream() takes ten times as long.
-                current = torch._C._cuda_getCurrentRawStream(value.get_device())
-                stream, wrap = current or _LEGACY_DEFAULT_STREAM, _to_torch
+            if not stream and torch_stream and value.is_cuda:
+                stream, wrap = torch_stream, _to_torch
             arguments.append(_torch_capsule(torch, value, len(arguments)))
             wrap = wrap or _to_torch
         elif isinstance(value, list | tuple | dict):
@@ -36,7 +35,7 @@ def unwrap(inputs: Sequence[Any]) -> tuple[list[object], int, Wrap]:
             arguments.append(value)
         elif value.__dlpack_device__()[0] == _DLPACK_CUDA:
             if not stream:
-                stream, wrap = _LEGACY_DEFAULT_STREAM, _wrapper_for(value)
+                stream, wrap = torch_stream or _LEGACY_DEFAULT_STREAM, _wrapper_for(value)
             arguments.append(value.__dlpack__(stream=stream))
         else:
             arguments.append(value)
@@ -47,6 +46,16 @@ def unwrap(inputs: Sequence[Any]) -> tuple[list[object], int, Wrap]:
 def follows_stream(wrap: Wrap) -> bool:
     """Another framework may use outputs on any stream, and DLPack says that they must be ready."""
     return wrap is _to_torch
+
+
+def _torch_stream(torch: Any, inputs: Sequence[Any]) -> int:
+    """The stream of torch's GPU inputs, or 0. Other frameworks are asked to be ready on it too."""
+    for value in inputs if torch is not None else ():
+        if isinstance(value, torch.Tensor) and value.is_cuda:
+            # The public current_stream() takes ten times as long.
+            current: int = torch._C._cuda_getCurrentRawStream(value.get_device())
+            return current or _LEGACY_DEFAULT_STREAM
+    return 0
 
 
 def _torch_capsule(torch: Any, tensor: Any, index: int) -> object:

@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from executorch_aoti import _arrays, _build, _profile
@@ -16,6 +16,20 @@ if TYPE_CHECKING:
 
 _WARM_UP_CALLS, _PROFILED_CALLS = 3, 5
 _MOST_THREADS = 1024
+
+
+class Pending:
+    """A call that the GPU may still be working on. Get it from `queue`."""
+
+    def __init__(self, collect: Callable[[], Any]) -> None:
+        self._collect = functools.cache(collect)
+
+    def wait(self) -> Any:
+        """Wait for the module's queued calls, and return this one's outputs.
+
+        If a bad value made one of those calls fail, this raises for each of them.
+        """
+        return self._collect()
 
 
 class Method:
@@ -34,10 +48,16 @@ class Method:
         if not (named or self._structured):
             return self._run(*_arrays.unwrap(inputs))
         flat = self._flatten(inputs, named)
-        outputs = self._run(*_arrays.unwrap(flat))
-        if self._structured and self.signature:
-            return self.signature._nest(flat, outputs)
-        return outputs
+        return self._nest(flat, self._run(*_arrays.unwrap(flat)))
+
+    def queue(self, /, *inputs: Any, **named: Any) -> Pending:
+        """Start a call, without waiting for the GPU to check its values."""
+        flat = self._flatten(inputs, named) if named or self._structured else inputs
+        arguments, stream, wrap = _arrays.unwrap(flat)
+        queued = self._module.queue(self._name, arguments, stream)
+        if stream and not _arrays.follows_stream(wrap):
+            self._module.wait()  # That framework may reuse its inputs on any stream.
+        return Pending(lambda: self._nest(flat, _wrapped(self._module.collect(queued), wrap)))
 
     def profile(self, /, *inputs: Any, **named: Any) -> _profile.Profile:
         """Time each kernel. This makes eight calls, which change the state as any others do."""
@@ -67,11 +87,20 @@ class Method:
             )
         return self.signature._flatten(inputs, named)
 
+    def _nest(self, flat: Sequence[Any], outputs: tuple[Any, ...]) -> Any:
+        if self._structured and self.signature:
+            return self.signature._nest(flat, outputs)
+        return outputs
+
     def _run(self, arguments: list[object], stream: int, wrap: _arrays.Wrap) -> tuple[Any, ...]:
         outputs = self._module.run(self._name, arguments, stream)
         if stream and not _arrays.follows_stream(wrap):
             self._module.wait()
-        return tuple([wrap(each) if hasattr(each, "__dlpack__") else each for each in outputs])
+        return _wrapped(outputs, wrap)
+
+
+def _wrapped(outputs: list[object], wrap: _arrays.Wrap) -> tuple[Any, ...]:
+    return tuple([wrap(each) if hasattr(each, "__dlpack__") else each for each in outputs])
 
 
 class Module:
@@ -102,6 +131,10 @@ class Module:
     def profile(self, /, *inputs: Any, **named: Any) -> _profile.Profile:
         """See `Method.profile`."""
         return self._default.profile(*inputs, **named)
+
+    def queue(self, /, *inputs: Any, **named: Any) -> Pending:
+        """See `Method.queue`."""
+        return self._default.queue(*inputs, **named)
 
     def pinned(self, array: Any) -> Any:
         """A copy to fill in place and pass again and again: the GPU reads it with no staging."""
