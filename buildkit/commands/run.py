@@ -58,7 +58,12 @@ def _folder(path: Path) -> Path:
 
 
 def _time(seconds: float) -> str:
-    return f"{seconds * 1e3:,.3f} ms" if seconds < 1 else f"{seconds:.2f} s"
+    """To three digits."""
+    rounded = float(f"{seconds:.3g}")
+    for unit, scale in (("us", 1e6), ("ms", 1e3)):
+        if rounded * scale < 1000:
+            return f"{rounded * scale:.3g} {unit}"
+    return f"{rounded:,g} s"
 
 
 def _show_times(result: dict[str, Any]) -> None:

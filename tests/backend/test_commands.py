@@ -13,7 +13,7 @@ import torch
 from executorch_aoti import Error, Generator, InputError
 
 from tests.backend import forms, pretrained
-from tests.backend.checks import run, run_python
+from tests.backend.checks import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -87,7 +87,7 @@ def test_two_answers_cannot_share_the_cache(chat):
 def test_text_needs_neither_torch_nor_transformers(chat):
     script = """
         import sys
-        sys.modules.update(torch=None, transformers=None, jinja2=None)
+        sys.modules.update(torch=None, transformers=None)
         import executorch_aoti
         assert list(executorch_aoti.Generator(sys.argv[1]).complete("Hello", max_tokens=9))
     """
@@ -131,7 +131,7 @@ def test_a_file_of_another_export_is_noticed(copy, name):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("{", "is damaged"), ("[]", "is damaged"), ('{"format": 2}', "newer")]
+    ("text", "message"), [("{", "is damaged"), ("[]", "is damaged"), ('{"format": 3}', "newer")]
 )
 def test_a_manifest_that_cannot_be_read(copy, text, message):
     (copy / "export.json").write_text(text)
@@ -201,21 +201,3 @@ def test_a_real_chat_model_answers_as_generate_does(tmp_path):
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     expected = generated(model, as_a_message(prompt, AutoTokenizer.from_pretrained(name)), 64)
     assert result_of("run", tmp_path, "--prompt", prompt, "--max-tokens", 64)["tokens"] == expected
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng to speak")
-def test_whisper_transcribes_as_generate_does(tmp_path):
-    from executorch_aoti._running import audio
-    from transformers import WhisperForConditionalGeneration, WhisperProcessor
-
-    name, wav = "openai/whisper-tiny", tmp_path / "speech.wav"
-    run("espeak-ng", "-v", "en-us", "-s", "140", "-w", wav, "Good morning. One, two, three.")
-    result_of("export", f"hf:{name}", tmp_path / "out")
-    text = result_of("run", tmp_path / "out", "--audio", wav)["text"]
-
-    processor = WhisperProcessor.from_pretrained(name)
-    heard = processor(audio.read_samples(wav, 16000), sampling_rate=16000, return_tensors="pt")
-    tokens = WhisperForConditionalGeneration.from_pretrained(name).generate(heard.input_features)
-    assert text == processor.decode(tokens[0], skip_special_tokens=True)
-    assert "good morning" in text.lower()

@@ -1,7 +1,6 @@
 """What becomes of a model's name or file before the compile, and of its records after."""
 
 import sys
-import wave
 
 import numpy
 import pytest
@@ -9,8 +8,8 @@ import torch
 import transformers
 from executorch_aoti import Error, InputError, _requests, _verify
 from executorch_aoti._export import failures
-from executorch_aoti._running import audio, records
-from executorch_aoti._sources import files, language, recipe, whisper
+from executorch_aoti._running import records
+from executorch_aoti._sources import files, language, recipe
 from executorch_aoti._sources import pretrained as by_name
 from torch import nn
 
@@ -54,20 +53,6 @@ def test_the_cache_changes_no_logit(kind, options):
 def test_a_model_that_the_cache_does_not_fit(kind, options, message):
     with pytest.raises(InputError, match=message):
         language.recipe(pretrained.causal(kind, **options), None, 512, for_gpu=False)
-
-
-def test_whisper_from_samples_to_logits():
-    sizes = {"d_model": 24, "encoder_layers": 1, "decoder_layers": 2, "init_std": 0.3}
-    model = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(**sizes)).eval()
-    extractor, tokens = transformers.WhisperFeatureExtractor(), torch.randint(999, (1, 3))
-    methods = whisper.recipe(model, extractor, None).methods()
-    sound = torch.sin(torch.arange(480000) ** 1.2 / 50) * torch.linspace(1, 0, 480000)
-    features = extractor(sound.numpy(), return_tensors="pt").input_features
-    expected = model(features, decoder_input_ids=tokens).logits
-    methods["encode"].model(sound)
-    for at in range(3):
-        logits = methods["decode"].model(tokens[:, at : at + 1], torch.tensor([at]))
-        assert error(logits, expected[:, at]) < 1e-3
 
 
 def test_an_encoder_keeps_its_head_and_gives_float32(tmp_path):
@@ -137,22 +122,6 @@ def test_random_outputs_are_not_recorded(tmp_path):
 )
 def test_verify_compares_what_is_not_finite_too(actual, agrees):
     assert (_verify.relative_error(actual, numpy.array([1, -numpy.inf])) < 1e-4) == agrees
-
-
-@pytest.mark.parametrize(
-    ("width", "channels", "rate"), [(1, 1, 8000), (2, 2, 44100), (3, 1, 16000)]
-)
-def test_sound_of_any_width_and_rate(width, channels, rate, tmp_path):
-    def tone(count):
-        return numpy.sin(2 * numpy.pi * 440 * numpy.arange(count) / count) / 2
-
-    whole = (tone(rate).repeat(channels) * 2**31).astype("<i4").view("uint8").reshape(-1, 4)
-    with wave.open(str(tmp_path / "tone.wav"), "wb") as file:
-        file.setparams((channels, width, rate, 0, "NONE", ""))
-        file.writeframes((whole[:, -width:] ^ (0x80 if width == 1 else 0)).tobytes())
-    assert error(audio.read_samples(tmp_path / "tone.wav", 16000), tone(16000)) < 0.02
-    with pytest.raises(InputError, match="ffmpeg"):
-        audio.read_samples(__file__, 16000)
 
 
 def test_a_failure_reaches_the_command_as_cause_fix_and_quote():

@@ -9,7 +9,11 @@ import numpy
 
 from executorch_aoti._errors import Error, InputError
 from executorch_aoti._module import load
-from executorch_aoti._running import audio, records
+from executorch_aoti._running import records
+from executorch_aoti._running.speech.sound import File
+from executorch_aoti._running.speech.transcript import Transcript, Whisper
+from executorch_aoti._running.text import templates
+from executorch_aoti._running.text.tokenizer import Tokenizer
 
 _UNFINISHED = "\N{REPLACEMENT CHARACTER}"
 
@@ -35,11 +39,12 @@ class Generator:
                 f"{os.fspath(folder)} holds no language or speech model with a tokenizer. Export "
                 "one with `buildkit export hf:NAME DIR`"
             )
-        self._decoding, self._tokenizer = decoding, _tokenizer(Path(folder, records.TOKENIZER))
+        self._decoding, self._tokenizer = decoding, Tokenizer(Path(folder, records.TOKENIZER))
         self.module = load(
             Path(folder, records.PROGRAM), device=device, libraries=libraries, threads=threads
         )
         self._for_one = "decode" if "decode" in self.module.methods else "forward"
+        self._whisper = Whisper(self.module, decoding, self._tokenizer)
         self._answer: object = None
         self.prompt: list[int] = []
         self.tokens: list[int] = []
@@ -52,57 +57,29 @@ class Generator:
         decoding = self._decoding
         if decoding.sample_rate:
             raise InputError("this model transcribes speech. Give it a WAV file, and no prompt")
-        chat = None if raw else decoding.chat
+        chat = bool(decoding.templates) and not raw
         if chat:
-            prompt = (prompt.strip() if decoding.strips_message else prompt).join(chat)
-        try:
-            tokens = self._tokenizer.encode(prompt, add_special_tokens=not chat).ids
-        except (TypeError, UnicodeError):
-            raise InputError("the prompt is not valid text. Pass it in UTF-8") from None
+            prompt = templates.render(decoding, [{"role": "user", "content": prompt}], None)
+        tokens = self._tokenizer.encode(prompt, adds_special=not chat, limit=decoding.max_length)
         if not tokens:
             raise InputError("the prompt is empty. Give the model some text to continue")
-        if len(tokens) >= decoding.max_length:
-            raise InputError(
-                f"the prompt has {len(tokens)} tokens, and the cache holds {decoding.max_length} "
-                "with the answer. Shorten it, or export with a larger --max-length"
-            )
         self.tokens = []
         return self._text([] if chat else tokens, self._greedy(tokens, max_tokens))
 
     def transcribe(
         self,
-        wav: str | os.PathLike[str],
+        wav: File,
         *,
         language: str | None = None,
+        timestamps: bool | None = None,
         max_tokens: int | None = None,
-    ) -> Iterator[str]:
-        """`language` is a code such as "en". By default the model tells it from the first words."""
-        decoding = self._decoding
-        if not decoding.sample_rate:
+    ) -> Transcript:
+        """`language` is a code such as "en". By default: the saved one, or a guess."""
+        if not self._decoding.speech:
             raise InputError("this model continues text. Give it a prompt, and no sound")
-        if language is not None and language not in decoding.languages:
-            known = ", ".join(sorted(decoding.languages))
-            fix = f"Choose from: {known}" if known else "It has only one, so name none"
-            raise InputError(f"the model has no language {language!r}. {fix}")
-        samples = audio.read_samples(wav, decoding.sample_rate)
-        self.tokens = []
-        return self._text([], self._heard(samples, language, max_tokens))
-
-    def _heard(self, samples: Any, language: str | None, most: int | None) -> Iterator[int]:
-        encode, decoding = self.module.method("encode"), self._decoding
-        assert encode.signature
-        ((_, (window,)),) = encode.signature._examples()
-        spoken = decoding.languages[language] if language else None
-        for start in range(0, len(samples), window):
-            part = samples[start : start + window]
-            encode(numpy.pad(part, (0, window - len(part))))
-            if spoken is None and decoding.languages:
-                logits = self._logits(decoding.start[:1], 0)
-                spoken = max(decoding.languages.values(), key=logits.__getitem__)
-            first: list[Any] = [spoken if each is None else each for each in decoding.start]
-            yield from self._greedy(first, most)
-            if most is not None and len(self.tokens) >= most:
-                return
+        transcript = Transcript(self._whisper, wav, language, timestamps, max_tokens)
+        self.prompt, self.tokens = transcript.prompt, transcript.tokens
+        return transcript
 
     def _greedy(self, prompt: list[int], most: int | None) -> Iterator[int]:
         decoding, tokens, seen = self._decoding, list(prompt), 0
@@ -144,18 +121,3 @@ class Generator:
                 before, waiting, piece = waiting, [], ""
         if piece:
             yield piece
-
-
-def _tokenizer(path: Path) -> Any:
-    try:
-        from tokenizers import Tokenizer
-    except ImportError:
-        raise Error(
-            "text needs the tokenizers package, which needs no torch. Run `pip install tokenizers` "
-            "in this environment"
-        ) from None
-    try:
-        return Tokenizer.from_buffer(path.read_bytes())
-    except ValueError as error:
-        fix = "Run `pip install --upgrade tokenizers`"
-        raise Error(f"{path} cannot be read: {error}. {fix}") from None

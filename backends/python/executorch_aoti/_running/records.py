@@ -13,13 +13,15 @@ from typing import Any
 import numpy
 
 from executorch_aoti._errors import Error, InputError
+from executorch_aoti._running import documents, migrations
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "export.json"
 PROGRAM = "model.pte"
 TOKENIZER = "model.tokenizer.json"
 
 _PLAIN_TOLERANCE = 1e-4
+_DIVISORS = ("repetition_penalty", "sample_rate", "hop_length")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,22 +34,47 @@ class Call:
 
 
 @dataclasses.dataclass(frozen=True)
-class Decoding:
-    """The parts of a tokenizer's and of a generation config that greedy decoding needs."""
+class Speech:
+    """Whisper's first tokens and its rules, which have the names of its generation config."""
 
-    ends: Sequence[int]
-    max_length: int  # Of the prompt and its answer together.
-    longest_step: int
+    sample_rate: int
+    # None stands for the language: the model's guess in `start`, and the caller's in the other.
+    start: Sequence[int | None]
+    start_for_language: Sequence[int | None]
+    languages: Mapping[str, int]
+    hop_length: int | None = None  # Samples to a frame. None: the program gives no spectrogram.
+    no_timestamps_token_id: int | None = None
+    return_timestamps: bool = False
+    max_initial_timestamp_index: int | None = None
+    max_length: int | None = None
+    max_new_tokens: int | None = None
+    no_repeat_ngram_size: int = 0
+    condition_on_prev_tokens: bool = False
+    prev_sot_token_id: int | None = None
+    no_speech_threshold: float | None = None
+    logprob_threshold: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoding:
+    """What turns text or sound into tokens, and tokens into an answer."""
+
+    # Lengths and rules, for a program that does not hold its own.
+    ends: Sequence[int] = ()
+    max_length: int = 0  # Of the prompt and its answer together.
+    longest_step: int = 0
     repetition_penalty: float = 1.0
     suppressed: Sequence[int] = ()
     suppressed_at_first: Sequence[int] = ()
-    # A chat template, as the text before and after one message.
-    chat: Sequence[str] | None = None
-    strips_message: bool = False
-    # For speech: the first tokens. None stands for the language, which is one of `languages`.
-    start: Sequence[int | None] = ()
-    languages: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    sample_rate: int | None = None
+    # Chat templates by name, such as "default", and what they see beside the messages.
+    templates: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    variables: Mapping[str, str | Sequence[str]] = dataclasses.field(default_factory=dict)
+    stop_strings: Sequence[str] = ()
+    speech: Speech | None = None
+
+    @property
+    def sample_rate(self) -> int | None:
+        return self.speech.sample_rate if self.speech else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +82,8 @@ class Records:
     calls: Sequence[Call]  # In order, since a program may have state.
     tolerance: float = _PLAIN_TOLERANCE
     decoding: Decoding | None = None
+    # Where the model came from, such as its name and commit.
+    source: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
 
 
 def numbered(folder: Path, stem: str) -> list[Path]:
@@ -90,19 +119,44 @@ def read(folder: Path) -> Records:
         return Records([Call(None, inputs, expected)] if inputs or expected else [])
     try:
         document = _manifest(folder)
-        _refuse_strangers(folder, document["files"])
-
-        def entries(listed: Sequence[Any]) -> list[Any]:
-            return [folder / each["file"] if isinstance(each, dict) else each for each in listed]
-
+        hashes = documents.structure(Mapping[str, str], document.pop("files", None), "files")
+        if document.pop("format") == 1:
+            document["decoding"] = migrations.decoding_from_1(document.get("decoding"))
+        records: Records = documents.structure(Records, document)
+        _refuse_impossible(records)
         calls = [
-            Call(each["method"], entries(each["inputs"]), entries(each["expected"]))
-            for each in document["calls"]
+            Call(each.method, _entries(folder, each.inputs), _entries(folder, each.expected))
+            for each in records.calls
         ]
-        decoding = document["decoding"] and Decoding(**document["decoding"])
-        return Records(calls, float(document["tolerance"]), decoding)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        raise Error(f"{folder / MANIFEST} is damaged. Copy or export it again") from None
+        _refuse_strangers(folder, hashes)
+    except documents.Fault as fault:
+        fix = "Correct that, or export it again"
+        raise Error(f"{folder / MANIFEST} is damaged: {fault}. {fix}") from None
+    except OSError as error:
+        fix = "Check its permissions, or copy it again"
+        raise Error(f"{error.filename} cannot be read: {error.strerror}. {fix}") from None
+    return dataclasses.replace(records, calls=calls)
+
+
+def _entries(folder: Path, listed: Sequence[Any]) -> list[Any]:
+    return [
+        folder / documents.structure(str, each.get("file"), "a tensor's file")
+        if isinstance(each, dict)
+        else each
+        for each in listed
+    ]
+
+
+def _refuse_impossible(record: Any, prefix: str = "") -> None:
+    for name, value in vars(record).items():
+        if isinstance(value, Decoding | Speech):
+            _refuse_impossible(value, f"{prefix}{name}.")
+        elif name != "logprob_threshold":
+            numbers = value.values() if isinstance(value, dict) else value
+            for each in numbers if isinstance(value, dict | list) else [value]:
+                is_number = isinstance(each, int | float)
+                if is_number and (not 0 <= each < 2**31 or (each == 0 and name in _DIVISORS)):
+                    raise documents.Fault(prefix + name, f"cannot be {each}")
 
 
 def files_of(folder: Path) -> set[str] | None:
@@ -116,8 +170,10 @@ def files_of(folder: Path) -> set[str] | None:
 
 
 def _manifest(folder: Path) -> Any:
-    document = json.loads((folder / MANIFEST).read_bytes())
-    if document["format"] > FORMAT:
+    text = (folder / MANIFEST).read_bytes()
+    # Python's own words for what is not finite, which a recorded call may hold.
+    document = documents.structure(Mapping[str, Any], documents.parse(text, constant=float))
+    if documents.structure(int, document.get("format"), "format") > FORMAT:
         raise Error(f"{folder / MANIFEST} has a newer format. Update executorch_aoti")
     return document
 

@@ -1,5 +1,6 @@
 """A causal language model, with the methods that ExecuTorch's own text runner looks for too."""
 
+import dataclasses
 import inspect
 from typing import Any
 
@@ -7,15 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from executorch_aoti._errors import InputError
-from executorch_aoti._export.program import STEPS
-from executorch_aoti._running.records import Decoding
-from executorch_aoti._sources import caches
+from executorch_aoti._sources import caches, chat
 from executorch_aoti._sources.recipe import TOLERANCES, Recipe
 
 _USUAL_LENGTH = 1024
 _LONGEST_STEP = 256  # A longer prompt goes in parts, so that memory does not grow with its square.
 _EXAMPLE = "The quick brown fox jumps over the lazy dog."
-_MESSAGE = "@@message@@"
 
 
 class Decoder(nn.Module):
@@ -51,7 +49,8 @@ def recipe(model: Any, tokenizer: Any, max_length: int | None, for_gpu: bool) ->
     # A GPU gains from kernels for exactly one token. The host does not, and is spared the compile.
     methods = {"forward": (decoder, prompt)} | ({"decode": (decoder, following)} if for_gpu else {})
     size = torch.export.Dim("length", min=1, max=step)
-    decoding = Decoding(max_length=length, longest_step=step, **rules(model), **_chat(tokenizer))
+    text = chat.decoding_of(tokenizer, model.generation_config)
+    decoding = dataclasses.replace(text, max_length=length, longest_step=step, **rules(model))
     arguments = {
         "model": methods,
         "dynamic_shapes": {"forward": ({1: size}, {0: size})},
@@ -104,20 +103,3 @@ def rules(model: Any) -> dict[str, Any]:
 
 def _known(model: Any, tokens: list[int] | None) -> list[int]:
     return [each for each in tokens or () if each < model.config.get_text_config().vocab_size]
-
-
-def _chat(tokenizer: Any) -> dict[str, Any]:
-    """Filled in here, so that running needs no template engine."""
-    if not (tokenizer and tokenizer.chat_template):
-        return {}
-
-    def filled(content: str) -> str:
-        message = {"role": "user", "content": content}
-        text = tokenizer.apply_chat_template([message], tokenize=False, add_generation_prompt=True)
-        return str(text)
-
-    plain = filled(_MESSAGE)
-    if _MESSAGE not in plain:
-        STEPS.warning("the chat template leaves a plain message out, so prompts will be raw")
-        return {}
-    return {"chat": plain.split(_MESSAGE), "strips_message": filled(f" {_MESSAGE} ") == plain}

@@ -7,8 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import cache_utils
 
-from executorch_aoti._running.records import Decoding
-from executorch_aoti._sources import caches, language
+from executorch_aoti._sources import caches, language, whisper_config
 from executorch_aoti._sources.recipe import Recipe
 
 
@@ -27,21 +26,20 @@ class Spectrogram(nn.Module):
         self.register_buffer("filters", torch.tensor(extractor.mel_filters, dtype=torch.float32))
 
     def forward(self, samples: Tensor) -> Tensor:
-        padded = functional.pad(samples[None], (self.width // 2,) * 2, mode="reflect")
-        real, imaginary = (padded.unfold(1, self.width, self.hop)[:, :-1] @ self.waves).chunk(2, -1)
-        levels = ((real**2 + imaginary**2) @ self.filters).clamp(min=1e-10).log10()
-        return (torch.maximum(levels, levels.max() - 8) / 4 + 1).transpose(1, 2)
+        """The logarithms of the levels. It takes half a frame's width more on each side."""
+        frames = samples[None].unfold(1, self.width, self.hop)[:, :-1]
+        real, imaginary = (frames @ self.waves).chunk(2, -1)
+        return ((real**2 + imaginary**2) @ self.filters).clamp(min=1e-10).log10().transpose(1, 2)
 
 
 class Encoder(nn.Module):
-    def __init__(self, model: Any, extractor: Any, heard: nn.ModuleList) -> None:
+    def __init__(self, model: Any, heard: nn.ModuleList) -> None:
         super().__init__()
         self.model: Any = model.model
         self.heard: Any = heard
-        self.spectrogram = Spectrogram(extractor).to(model.device)
 
-    def forward(self, samples: Tensor) -> Tensor:
-        states: Tensor = self.model.encoder(self.spectrogram(samples).to(self.model.dtype))[0]
+    def forward(self, features: Tensor) -> Tensor:
+        states: Tensor = self.model.encoder(features.to(self.model.dtype))[0]
         for layer, memory in zip(self.model.decoder.layers, self.heard, strict=True):
             attention = layer.encoder_attn
             for buffer, linear in (
@@ -52,6 +50,22 @@ class Encoder(nn.Module):
                     linear(states).unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
                 )
         return states.float()
+
+
+class SoundEncoder(Encoder):
+    """For a sound of one window, from a caller that has no spectrogram."""
+
+    def __init__(self, model: Any, heard: nn.ModuleList, spectrogram: Spectrogram) -> None:
+        super().__init__(model, heard)
+        self.spectrogram = spectrogram
+
+    def features(self, samples: Tensor) -> Tensor:
+        margins = (self.spectrogram.width // 2,) * 2
+        levels = self.spectrogram(functional.pad(samples[None], margins, mode="reflect")[0])
+        return torch.maximum(levels, levels.max() - 8) / 4 + 1
+
+    def forward(self, samples: Tensor) -> Tensor:
+        return super().forward(self.features(samples))
 
 
 class Decoder(nn.Module):
@@ -81,42 +95,34 @@ class Decoder(nn.Module):
 def recipe(model: Any, extractor: Any, max_length: int | None) -> Recipe:
     config, device = model.config, model.device
     limit = config.max_target_positions
-    length = language.checked_length(max_length, limit, limit)
-    start, languages = _start(model)
+    decoding = whisper_config.decoding_of(
+        model, extractor, language.checked_length(max_length, limit, limit)
+    )
+    first = whisper_config.first_token(model)
 
     def step(position: int) -> tuple[Tensor, Tensor]:
-        return torch.tensor([start[:1]], device=device), torch.tensor([position], device=device)
+        return torch.tensor([[first]], device=device), torch.tensor([position], device=device)
 
     one_frame = torch.zeros(1, 1, config.d_model, dtype=model.dtype, device=device)
     filled = caches.filled_by(
         model.model.decoder, input_ids=step(0)[0], encoder_hidden_states=one_frame
     )
     # Both attentions have one shape.
-    said = caches.memories_like(filled.self_attention_cache, length)
+    said = caches.memories_like(filled.self_attention_cache, decoding.max_length)
     heard = caches.memories_like(filled.self_attention_cache, config.max_source_positions)
-    noise = torch.randn(extractor.n_samples, generator=torch.Generator().manual_seed(0))
-    sound = (noise.to(device) / 10,)
-    methods = {
-        "encode": (Encoder(model, extractor, heard).eval(), sound),
+    spectrogram = Spectrogram(extractor).to(device).eval()
+    from_sound = SoundEncoder(model, heard, spectrogram).eval()
+    length = extractor.n_samples + spectrogram.width // 2 * 2
+    noise = torch.randn(length, generator=torch.Generator().manual_seed(0)).to(device) / 10
+    sound = noise[: extractor.n_samples].clone()
+    methods: dict[str, tuple[nn.Module, tuple[Tensor, ...]]] = {
+        "spectrogram": (spectrogram, (noise,)),
+        "encode_features": (
+            Encoder(model, heard).eval(),
+            (from_sound.features(sound).contiguous(),),
+        ),
+        "encode": (from_sound, (sound,)),
         "decode": (Decoder(model, said, heard).eval(), step(0)),
     }
-    decoding = Decoding(
-        max_length=length,
-        longest_step=1,
-        start=start,
-        languages=languages,
-        sample_rate=extractor.sampling_rate,
-        **language.rules(model),
-    )
-    calls = [("encode", sound), ("decode", step(0)), ("decode", step(1))]
+    calls = [*((name, inputs) for name, (_, inputs) in methods.items()), ("decode", step(1))]
     return Recipe({"model": methods}, calls, decoding)
-
-
-def _start(model: Any) -> tuple[list[int | None], dict[str, int]]:
-    """The tokens that ask for a transcript without timestamps, and each language's."""
-    config = model.generation_config
-    named = getattr(config, "lang_to_id", None) or {}
-    languages = {name.strip("<|>"): token for name, token in named.items()}
-    task = [None, config.task_to_id["transcribe"]] if languages else []
-    untimed = getattr(config, "no_timestamps_token_id", None)
-    return [model.config.decoder_start_token_id, *task, *([untimed] if untimed else [])], languages
