@@ -40,35 +40,33 @@ struct Slots {
 
 }  // namespace
 
-// Member, exported name, and whether every model must have it.
-#define AOTI_ENTRY_POINTS(X)                                                    \
-  X(create, AOTInductorModelContainerCreateWithDevice, true)                    \
-  X(destroy, AOTInductorModelContainerDelete, true)                             \
-  X(count_inputs, AOTInductorModelContainerGetNumInputs, true)                  \
-  X(count_outputs, AOTInductorModelContainerGetNumOutputs, true)                \
-  X(count_constants, AOTInductorModelContainerGetNumConstants, true)            \
-  X(constant_name, AOTInductorModelContainerGetConstantName, true)              \
-  X(constant_fqn, AOTInductorModelContainerGetConstantOriginalFQN, true)        \
-  X(constant_dtype, AOTInductorModelContainerGetConstantDtype, true)            \
-  X(constant_size, AOTInductorModelContainerGetConstantDataSize, true)          \
-  X(constant_kind, AOTInductorModelContainerGetConstantType, true)              \
-  X(constant_folded, AOTInductorModelContainerGetConstantFromFolded, true)      \
-  X(run, AOTInductorModelContainerRunSingleThreaded, true)                      \
-  X(bind, AOTInductorModelContainerUpdateUserManagedConstantBufferPairs, false) \
-  X(blob_size, AOTInductorModelContainerGetConstantsBlobSize, false)            \
-  X(load_blob, AOTInductorModelUpdateConstantsFromBlob, false)
+// Member and exported name.
+#define AOTI_ENTRY_POINTS(X)                                         \
+  X(create, AOTInductorModelContainerCreateWithDevice)               \
+  X(destroy, AOTInductorModelContainerDelete)                        \
+  X(count_inputs, AOTInductorModelContainerGetNumInputs)             \
+  X(count_outputs, AOTInductorModelContainerGetNumOutputs)           \
+  X(count_constants, AOTInductorModelContainerGetNumConstants)       \
+  X(constant_name, AOTInductorModelContainerGetConstantName)         \
+  X(constant_fqn, AOTInductorModelContainerGetConstantOriginalFQN)   \
+  X(constant_dtype, AOTInductorModelContainerGetConstantDtype)       \
+  X(constant_size, AOTInductorModelContainerGetConstantDataSize)     \
+  X(constant_kind, AOTInductorModelContainerGetConstantType)         \
+  X(constant_folded, AOTInductorModelContainerGetConstantFromFolded) \
+  X(run, AOTInductorModelContainerRunSingleThreaded)                 \
+  X(bind, AOTInductorModelContainerUpdateUserManagedConstantBufferPairs)
 
 struct CompiledModel::EntryPoints {
   explicit EntryPoints(const SharedLibrary& library) {
-#define AOTI_RESOLVE(member, symbol, required)                        \
+#define AOTI_RESOLVE(member, symbol)                                  \
   member = reinterpret_cast<decltype(member)>(library.find(#symbol)); \
-  AOTI_CHECK(member || !required, InvalidProgram,                     \
+  AOTI_CHECK(member, InvalidProgram,                                  \
              "the compiled model lacks " #symbol ". Export it again with a supported torch");
     AOTI_ENTRY_POINTS(AOTI_RESOLVE)
 #undef AOTI_RESOLVE
   }
 
-#define AOTI_MEMBER(member, symbol, required) decltype(&symbol) member;
+#define AOTI_MEMBER(member, symbol) decltype(&symbol) member;
   AOTI_ENTRY_POINTS(AOTI_MEMBER)
 #undef AOTI_MEMBER
 };
@@ -87,8 +85,6 @@ struct CompiledModel::Container {
 
 template <class Function, class... Arguments>
 void CompiledModel::invoke(const char* step, Function function, Arguments... arguments) {
-  AOTI_CHECK(function, InvalidProgram, "the compiled model has no entry point to ", step,
-             ". Export it again with a supported torch");
   const ContextScope scope(abi_, context_);
   int32_t status = 0;
   try {
@@ -190,15 +186,6 @@ void CompiledModel::bind_state(std::vector<Tensor> state) {
   AOTI_CHECK(state.size() <= input_count_, InvalidProgram,
              "the payload lists more state than the model takes. Export the program again");
   state_ = std::move(state);
-}
-
-void CompiledModel::load_blob(std::string_view blob) {
-  uint64_t size = 0;
-  invoke("measure the weights", entry_->blob_size, container_->handle, &size);
-  AOTI_CHECK(blob.size() >= size, InvalidExternalData, "the weights have ", blob.size(),
-             " bytes, but the model needs ", size, ". Use the .ptd that was exported with it");
-  invoke("load the weights", entry_->load_blob, container_->handle,
-         reinterpret_cast<const uint8_t*>(blob.data()));
 }
 
 std::vector<Tensor> CompiledModel::run(const std::vector<Tensor>& inputs) {

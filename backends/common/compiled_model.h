@@ -35,9 +35,6 @@ class CompiledModel {
   // Tensors that every run gets as its last inputs, and updates in place.
   void bind_state(std::vector<Tensor> state);
 
-  // The model copies the blob into memory of its own.
-  void load_blob(std::string_view blob);
-
   // Queues one run on the device. The outputs are scratch memory, or views of the inputs.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
 

@@ -10,7 +10,7 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
                        const std::vector<SharedLibrary>& kernel_libraries)
     : device_(std::move(device)) {
   const auto entered = device_->enter();
-  Payload payload = parse_payload(bytes, method_name);
+  Payload payload = parse_payload(bytes);
   const Variant& variant = payload.variant_for(device_->architecture(), device_->driver());
   const auto library = data.library(variant.library_key);
   const std::string name = concat(method_name, '/', std::hash<std::string_view>()(bytes));
@@ -18,12 +18,7 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
   membership_ = {instance_.get(), [name](Instance* instance) { instance->leave(name); }};
   const std::lock_guard lock(instance_->mutex);
   model_ = std::make_unique<CompiledModel>(library.view, abi, *device_, kernel_libraries);
-  model_owns_weights_ = !payload.blob_key.empty();
-  if (!model_owns_weights_) {
-    bind_weights(std::move(payload.weights), payload.stock, data);
-  } else if (!model_->constants().empty()) {
-    model_->load_blob(data.weight(payload.blob_key, payload.blob_key).view);
-  }
+  bind_weights(std::move(payload.weights), payload.stock, data);
   input_rules_ =
       payload.stock ? recover_input_rules(library.view, input_count()) : std::move(payload.inputs);
   conditions_ = std::move(payload.conditions);
@@ -92,8 +87,6 @@ void Executable::wait() {
 }
 
 void Executable::reset() {
-  AOTI_CHECK(!model_owns_weights_, NotSupported,
-             "a program exported before ExecuTorch 1.5 cannot be reset. Load it again instead");
   const std::lock_guard lock(instance_->mutex);
   const auto entered = device_->enter();
   instance_->weights.reset(*device_);

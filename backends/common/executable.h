@@ -37,7 +37,6 @@ class Executable {
   std::unique_ptr<CompiledModel> model_;
   std::vector<InputRule> input_rules_;
   std::vector<ShapeCondition> conditions_;
-  bool model_owns_weights_ = false;
 };
 
 }  // namespace executorch_aoti

@@ -98,16 +98,14 @@ Variant read_own_variant(Reader& reader) {
   return variant;
 }
 
-InputRule read_input_rule(Reader& reader, bool has_value_range) {
+InputRule read_input_rule(Reader& reader) {
   InputRule rule;
   rule.dtype = reader.read<DType>();
   rule.dimensions = reader.list(kMaxDimensions, "dimensions", [&] {
     return DimensionRule{reader.read<int64_t>(), reader.read<int64_t>(), reader.read<int32_t>()};
   });
-  if (has_value_range) {
-    rule.lowest_value = reader.read<int64_t>();
-    rule.highest_value = reader.read<int64_t>();
-  }
+  rule.lowest_value = reader.read<int64_t>();
+  rule.highest_value = reader.read<int64_t>();
   return rule;
 }
 
@@ -120,18 +118,9 @@ ShapeCondition read_condition(Reader& reader) {
   return condition;
 }
 
-// From one; zero for a tag that is not ours.
-size_t version_of(std::string_view tag) {
-  for (size_t index = 0; index < std::size(kOurTags); ++index) {
-    if (tag == kOurTags[index]) return index + 1;
-  }
-  return 0;
-}
-
-Payload parse_binary(std::string_view tag, Reader reader) {
+Payload parse_fields(std::string_view tag, Reader reader) {
   Payload payload;
-  const size_t version = version_of(tag);
-  if (version > 0) {
+  if (std::find(std::begin(kOurTags), std::end(kOurTags), tag) != std::end(kOurTags)) {
     payload.stock = false;
     payload.variants = {read_own_variant(reader)};
   } else if (tag == kStock15Tag) {
@@ -141,15 +130,14 @@ Payload parse_binary(std::string_view tag, Reader reader) {
         reader.list(kMaxVariants, "variants", [&] { return read_stock_variant(reader); });
   } else {
     AOTI_FAIL(DelegateInvalidCompatibility, "this program has the format ", tag,
-              ", which is newer than this backend. Update buildkit and install again");
+              tag < kOurTags[0] ? ", which is no longer read. Export it again"
+                                : ", which is newer than this backend. Update buildkit and "
+                                  "install again");
   }
   payload.weights =
       reader.list(kMaxEntries, "weights", [&] { return read_weight(reader, payload.stock); });
   if (!payload.stock) {
-    payload.inputs =
-        reader.list(kMaxEntries, "inputs", [&] { return read_input_rule(reader, version >= 2); });
-  }
-  if (version >= 3) {
+    payload.inputs = reader.list(kMaxEntries, "inputs", [&] { return read_input_rule(reader); });
     payload.conditions =
         reader.list(kMaxEntries, "conditions", [&] { return read_condition(reader); });
   }
@@ -158,29 +146,15 @@ Payload parse_binary(std::string_view tag, Reader reader) {
   return payload;
 }
 
-Payload blob_payload(std::string_view library_key, std::string_view blob_key) {
-  Payload payload;
-  payload.variants.emplace_back().library_key = library_key;
-  payload.blob_key = blob_key;
-  return payload;
-}
-
 }  // namespace
 
-Payload parse_payload(std::string_view bytes, const std::string& method_name) {
-  if (bytes.empty()) {
-    const std::string prefix = method_name.empty() ? "" : method_name + "_";
-    return blob_payload(prefix + "so_blob", prefix + "weights_blob");
-  }
-  if (bytes.size() >= kTagSize &&
-      (bytes.rfind(kStockPrefix, 0) == 0 || bytes.rfind(kOurPrefix, 0) == 0)) {
-    return parse_binary(bytes.substr(0, kTagSize), Reader(bytes.substr(kTagSize)));
-  }
-  const size_t newline = bytes.find('\n');
-  AOTI_CHECK(bytes.size() <= kMaxStringBytes && newline != bytes.npos && newline > 0 &&
-                 newline + 1 < bytes.size() && newline == bytes.rfind('\n'),
-             InvalidProgram, "the delegate's payload has no known format", kExportAgain);
-  return blob_payload(bytes.substr(0, newline), bytes.substr(newline + 1));
+Payload parse_payload(std::string_view bytes) {
+  AOTI_CHECK(bytes.size() >= kTagSize &&
+                 (bytes.rfind(kStockPrefix, 0) == 0 || bytes.rfind(kOurPrefix, 0) == 0),
+             InvalidProgram,
+             "the delegate's payload has no known format: the .pte is damaged, or was exported "
+             "before ExecuTorch 1.5. Copy or export it again");
+  return parse_fields(bytes.substr(0, kTagSize), Reader(bytes.substr(kTagSize)));
 }
 
 const Variant& Payload::variant_for(uint32_t architecture, uint32_t driver) const {

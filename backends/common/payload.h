@@ -30,7 +30,6 @@ struct Payload {
   bool stock = true;
   std::vector<Variant> variants;
   std::vector<WeightEntry> weights;
-  std::string blob_key;  // Exporters before 1.5 stored all weights as one blob.
   std::vector<InputRule> inputs;
   std::vector<ShapeCondition> conditions;
 
@@ -38,6 +37,6 @@ struct Payload {
   const Variant& variant_for(uint32_t architecture, uint32_t driver = 0) const;
 };
 
-Payload parse_payload(std::string_view bytes, const std::string& method_name);
+Payload parse_payload(std::string_view bytes);
 
 }  // namespace executorch_aoti

@@ -45,21 +45,16 @@ NamedData::Bytes NamedData::library(const std::string& key) const {
   return *bytes;
 }
 
-NamedData::Bytes NamedData::weight(const std::string& key, const std::string& name) const {
-  auto bytes = find(key);
-  AOTI_CHECK(bytes, NotFound, "weight '", name, "' was not found: ", data_file_,
+NamedData::Bytes NamedData::weight(const WeightEntry& entry) const {
+  auto bytes = find(entry.key);
+  AOTI_CHECK(bytes, NotFound, "weight '", entry.name, "' was not found: ", data_file_,
              " is missing, or is from another export. Load the program together with the .ptd "
              "that was exported with it");
-  return *bytes;
-}
-
-NamedData::Bytes NamedData::weight(const WeightEntry& entry) const {
-  Bytes bytes = weight(entry.key, entry.name);
-  AOTI_CHECK(bytes.view.size() == entry.view.storage_bytes, InvalidExternalData, "weight '",
-             entry.name, "' has ", bytes.view.size(), " bytes, but the model needs ",
+  AOTI_CHECK(bytes->view.size() == entry.view.storage_bytes, InvalidExternalData, "weight '",
+             entry.name, "' has ", bytes->view.size(), " bytes, but the model needs ",
              entry.view.storage_bytes, ": ", data_file_,
              " is from another export. Use the .ptd that was exported with this .pte");
-  return bytes;
+  return *bytes;
 }
 
 std::pair<const void*, const void*> NamedData::identity() const {

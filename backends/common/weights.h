@@ -21,7 +21,6 @@ class NamedData {
       : map_(map), data_file_(std::move(data_file)) {}
 
   Bytes library(const std::string& key) const;
-  Bytes weight(const std::string& key, const std::string& name) const;
   Bytes weight(const WeightEntry& entry) const;
 
   // Equal for the methods of one loaded program, and for no other program that is alive.

@@ -18,10 +18,10 @@ BACKENDS = {
 }
 
 # A payload's tag. docs/architecture.md has the fields, and tests/contract holds both readers to
-# the same payloads. An unknown tag with one of these prefixes is of a newer release.
+# the same payloads. An unknown tag with one of these prefixes is of another release.
 TAG_BYTES = 10
 OUR_PREFIX = "BKAOTI"
-OUR_TAGS = ("BKAOTI0001", "BKAOTI0002", "BKAOTI0003")  # the exporter writes the last
+OUR_TAGS = ("BKAOTI0003",)  # the exporter writes the last
 STOCK_PREFIX = "ETCUDAFQN"
 STOCK_1_5 = "ETCUDAFQN3"
 STOCK_1_6 = "ETCUDAFQN0"

@@ -157,9 +157,7 @@ def _partitions(program: Program, data: Mapping[str, memoryview]) -> Iterator[Pa
     ours = [each for each in program.delegates if each.backend in DEVICES]
     if sum(len(each.payload) for each in ours) > MAX_PAYLOAD_BYTES:
         raise Malformed("has delegate payloads past the limit of 64 MiB")
-    payloads = [
-        read_payload(each.payload, _spec(each, "method_name") or each.method) for each in ours
-    ]
+    payloads = [read_payload(each.payload) for each in ours]
     keys = {variant.library_key for payload in payloads for variant in payload.variants}
     models = _read_models(keys, {**data, **program.named_data})
     for delegate, payload in zip(ours, payloads, strict=True):

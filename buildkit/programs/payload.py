@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from buildkit.binaries.cursor import Cursor, Malformed
 from buildkit.binaries.fatbin import DeviceCode
 from buildkit.data import contract
-from buildkit.data.contract import MAX_DIMENSIONS, MAX_TEXT_BYTES, MAX_VARIANTS, OUR_TAGS, TAG_BYTES
+from buildkit.data.contract import MAX_DIMENSIONS, MAX_VARIANTS, OUR_TAGS, TAG_BYTES
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Variant:
 class Weight:
     name: str
     key: str
-    size: int | None  # unknown for the single blob of exporters before 1.5
+    size: int | None  # unknown for a weight of ExecuTorch's own kernels
 
 
 @dataclass(frozen=True)
@@ -55,36 +55,35 @@ def _weight(cursor: Cursor, trailing_bytes: int) -> Weight:
     return weight
 
 
-def _binary(tag: str, cursor: Cursor) -> Payload:
-    version = OUR_TAGS.index(tag) + 1 if tag in OUR_TAGS else 0
-    if version:
+def _skip_input_rules(cursor: Cursor) -> None:
+    for _ in range(cursor.count("inputs")):
+        cursor.take(4)
+        cursor.take(20 * cursor.count("dimensions", MAX_DIMENSIONS))
+        cursor.take(16)  # the lowest and the highest value
+    for _ in range(cursor.count("conditions")):
+        cursor.text()
+        cursor.take(9 * cursor.count("steps in a condition"))
+
+
+def read_payload(data: memoryview) -> Payload:
+    tag, cursor = str(data[:TAG_BYTES], "ascii", "replace"), Cursor(data, TAG_BYTES)
+    if len(tag) < TAG_BYTES or not tag.startswith((contract.OUR_PREFIX, contract.STOCK_PREFIX)):
+        raise Malformed(
+            "is damaged, or from before ExecuTorch 1.5: its payload has no known format"
+        )
+    is_ours = tag in OUR_TAGS
+    if is_ours:
         variants = [_own_variant(cursor)]
     elif tag == contract.STOCK_1_5:
         variants = [Variant(cursor.text())]
     elif tag == contract.STOCK_1_6:
         variants = [_stock_variant(cursor) for _ in range(cursor.count("variants", MAX_VARIANTS))]
     else:
-        raise Malformed(f"has the payload format {tag!r}, which is newer than this buildkit")
-    weights = [_weight(cursor, int(version > 0)) for _ in range(cursor.count("weights"))]
-    for _ in range(cursor.count("inputs") if version else 0):
-        cursor.take(4)
-        cursor.take(20 * cursor.count("dimensions", MAX_DIMENSIONS))
-        cursor.take(16 if version >= 2 else 0)  # the lowest and the highest value
-    for _ in range(cursor.count("conditions") if version >= 3 else 0):
-        cursor.text()
-        cursor.take(9 * cursor.count("steps in a condition"))
+        fault = "no longer read" if tag < OUR_TAGS[0] else "newer than this buildkit"
+        raise Malformed(f"has the payload format {tag!r}, which is {fault}")
+    weights = [_weight(cursor, int(is_ours)) for _ in range(cursor.count("weights"))]
+    if is_ours:
+        _skip_input_rules(cursor)
     if cursor.position != len(cursor.data) or not variants:
         raise Malformed("has a malformed delegate payload")
     return Payload(tag, tuple(variants), tuple(weights))
-
-
-def read_payload(data: memoryview, method: str) -> Payload:
-    tag = str(data[:TAG_BYTES], "ascii", "replace")
-    if len(tag) == TAG_BYTES and tag.startswith((contract.OUR_PREFIX, contract.STOCK_PREFIX)):
-        return _binary(tag, Cursor(data, TAG_BYTES))
-    keys = str(data[:MAX_TEXT_BYTES], "utf-8", "replace").split("\n")
-    if not data:
-        keys = [f"{method}_{key}" if method else key for key in ("so_blob", "weights_blob")]
-    if len(data) > MAX_TEXT_BYTES or len(keys) != 2 or not all(keys):
-        raise Malformed("has a delegate payload of no known format")
-    return Payload("before 1.5", (Variant(keys[0]),), (Weight(keys[1], keys[1], None),))

@@ -26,7 +26,7 @@ EVERY_FAMILY = [75, 80, 89, 90, 100, 120]
 
 def library_of(path):
     program = read_program(path)
-    (variant,) = read_payload(program.delegates[0].payload, "forward").variants
+    (variant,) = read_payload(program.delegates[0].payload).variants
     library = program.named_data[variant.library_key]
     assert device_code(library) == variant.code
     return library

@@ -78,6 +78,8 @@ def test_a_pair_may_be_renamed(stateful, copy):
     ("old", "new", "message"),
     [
         (b"BKAOTI0003", b"BKAOTI9999", "newer than this backend"),
+        (b"BKAOTI0003", b"BKAOTI0002", "no longer read. Export it again"),
+        (b"BKAOTI0003", b"so\nweights", "before ExecuTorch 1.5"),
         (b"AotiHostBackend", b"SomeElseBackend", "another backend, SomeElseBackend"),
         (b"aoti_torch_get_strides\0", b"aoti_torch_not_written\0", "lacks: aoti_torch_not_written"),
         (b"\x7fELF\2", b"MZ\0\0\2", "exported for Windows"),

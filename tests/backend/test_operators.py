@@ -43,7 +43,7 @@ def test_autotuning_and_another_architecture_in_float16(tuned_products):
     major, minor = torch.cuda.get_device_capability()
     wanted = {10 * major + minor, 100}
     program = read_program(tuned_products.path)
-    (variant,) = read_payload(program.delegates[0].payload, "forward").variants
+    (variant,) = read_payload(program.delegates[0].payload).variants
     held = device_code(program.named_data[variant.library_key])
     assert (held.native, held.ptx) == (wanted, {min(*wanted, 89)})
     assert variant.code == held

@@ -47,7 +47,6 @@ def write_seeds(programs, folder):
         (folder / f"{index}.payload").write_bytes(payload)
         (folder / f"{index}.flatbuffer").write_bytes(data[: int.from_bytes(data[16:24], "little")])
     (folder / "model.so").write_bytes(data[data.index(b"\x7fELF") :])
-    (folder / "lines.payload").write_bytes(b"0_so_blob\n0_weights_blob")
     numpy.save(folder / "array.npy", numpy.ones((2, 3), "float32"))
     return sorted(folder.iterdir())
 

@@ -38,7 +38,6 @@ void describe(const Payload& payload) {
   for (const WeightEntry& weight : payload.weights) {
     std::cout << ' ' << weight.name << ' ' << weight.key << ' ' << weight.view.storage_bytes;
   }
-  if (!payload.blob_key.empty()) std::cout << ' ' << payload.blob_key;
 }
 
 }  // namespace
@@ -50,7 +49,7 @@ int main() {
     std::string hex;
     std::istringstream(line) >> gpu >> driver >> hex;
     try {
-      const Payload payload = parse_payload(from_hex(hex), "forward");
+      const Payload payload = parse_payload(from_hex(hex));
       std::cout << (runs(payload, gpu, driver) ? "runs" : "unfit");
       describe(payload);
     } catch (const Failure&) {

@@ -51,7 +51,7 @@ def delegate(tmp_path_factory):
 def buildkit(data, gpu, cuda):
     """The Python reader's answer, in the words of read_payloads.cpp."""
     try:
-        payload = read_payload(memoryview(data), "forward")
+        payload = read_payload(memoryview(data))
     except Malformed:
         return "refused"
     codes = [variant.code for variant in payload.variants]
@@ -61,7 +61,7 @@ def buildkit(data, gpu, cuda):
         words += [variant.library_key, *(f"sm_{each}" for each in sorted(variant.code.native))]
         words += [f"ptx_{each}" for each in variant.code.ptx]
     for weight in payload.weights:
-        words += [weight.key] if weight.size is None else [weight.name, weight.key, weight.size]
+        words += [weight.name, weight.key, weight.size]
     return " ".join(map(str, words))
 
 
@@ -114,7 +114,7 @@ def recorded(stock_programs, tmp_path_factory):
 def test_a_payload_of_every_format_is_read_alike(verdicts, recorded):
     tags = {data[: contract.TAG_BYTES].decode() for data in recorded}
     assert tags == {*contract.OUR_TAGS, contract.STOCK_1_5, contract.STOCK_1_6}
-    assert set(verdicts(on_sm_90([*recorded, b"", b"library\nweights"]))) == {"runs"}
+    assert set(verdicts(on_sm_90(recorded))) == {"runs"}
 
 
 def test_what_the_exporter_writes_today_is_read_alike(verdicts, verified_program):
@@ -124,7 +124,8 @@ def test_what_the_exporter_writes_today_is_read_alike(verdicts, verified_program
 
 
 def test_both_refuse_a_payload_that_is_short_long_or_unknown(verdicts, recorded):
-    damaged = [b"BKAOTI9999" + ours()[contract.TAG_BYTES :], b"one line", b"a\nb\nc", b"\nb"]
+    damaged = [tag + ours()[contract.TAG_BYTES :] for tag in (b"BKAOTI0002", b"BKAOTI9999")]
+    damaged += [b"", b"library\nweights"]
     for data in {each[: contract.TAG_BYTES]: each for each in recorded}.values():
         damaged += [data + b"\0", *(data[:size] for size in range(1, len(data)))]
     assert set(verdicts(on_sm_90(damaged))) == {"refused"}

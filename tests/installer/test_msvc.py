@@ -166,7 +166,7 @@ def test_a_cuda_programs_imports_all_resolve(drive, tmp_path):
 
     path = absent_gpu.export(tmp_path, [89], platform="windows")
     program = read_program(path)
-    (variant,) = read_payload(program.delegates[0].payload, "forward").variants
+    (variant,) = read_payload(program.delegates[0].payload).variants
     imports = pefile.PE(data=bytes(program.named_data[variant.library_key])).DIRECTORY_ENTRY_IMPORT
     (ours,) = (each for each in imports if each.dll == b"aoti_cuda_shims.dll")
     wanted = {each.name.decode() for each in ours.imports}

@@ -298,12 +298,16 @@ def test_an_environment_without_the_backend(faults, program, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("payload", "library", "weights"),
-    [(b"", "encode_so_blob", "encode_weights_blob"), (b"a_so\nb_weights", "a_so", "b_weights")],
+    ("payload", "message"),
+    [
+        (b"", "before ExecuTorch 1.5"),
+        (b"a_so\nb_weights", "before ExecuTorch 1.5"),
+        (b"BKAOTI0001", "no longer read"),
+    ],
 )
-def test_the_payloads_of_older_exporters(payload, library, weights):
-    found = read_payload(memoryview(payload), "encode")
-    assert (found.variants[0].library_key, found.weights[0].key) == (library, weights)
+def test_a_format_that_is_too_old(payload, message):
+    with pytest.raises(Malformed, match=message):
+        read_payload(memoryview(payload))
 
 
 @pytest.mark.parametrize(
@@ -317,7 +321,7 @@ def test_the_payloads_of_older_exporters(payload, library, weights):
 )
 def test_a_count_past_its_limit(payload):
     with pytest.raises(Malformed, match="the limit is"):
-        read_payload(memoryview(payload), "")
+        read_payload(memoryview(payload))
 
 
 @pytest.mark.parametrize("limit", ["MAX_PAYLOAD_BYTES", "MAX_MODEL_BYTES"])

@@ -24,7 +24,7 @@ std::string_view view(const Bytes& bytes) { return {bytes.data(), bytes.size()};
 const std::map<std::string, void (*)(Bytes)> kParsers = {
     {".payload",
      [](Bytes bytes) {
-       const Payload payload = parse_payload(view(bytes), "forward");
+       const Payload payload = parse_payload(view(bytes));
        payload.variant_for(90);
        for (const ShapeCondition& condition : payload.conditions) condition.holds({8, 5});
      }},
