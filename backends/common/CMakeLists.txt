@@ -1,5 +1,15 @@
 find_package(Threads REQUIRED)
 
+buildkit_find_python_package(arrow pyarrow REQUIRED)
+add_library(xxhash::xxhash INTERFACE IMPORTED)
+target_include_directories(xxhash::xxhash INTERFACE "${arrow}/include/arrow/vendored/xxhash")
+# The header opens with its licence.
+file(READ "${arrow}/include/arrow/vendored/xxhash/xxhash.h" header LIMIT 4096)
+string(FIND "${header}" "*/" length)
+string(SUBSTRING "${header}" 0 ${length} licence)
+file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/LICENSE.txt" "${licence}*/\n")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/LICENSE.txt" DESTINATION licenses/xxhash)
+
 if(WIN32)
   set(platform platform_windows.cpp pe_binding_windows.cpp)
 else()
@@ -11,6 +21,7 @@ buildkit_library(
   STATIC
   SOURCES
   arena.cpp
+  checksum.cpp
   compiled_model.cpp
   custom_operators.cpp
   delegate.cpp
@@ -32,6 +43,7 @@ buildkit_library(
   DEPS
   custom_operator
   Threads::Threads
+  xxhash::xxhash
   ${CMAKE_DL_LIBS}
   VISIBILITY
   //backends/...

@@ -44,7 +44,7 @@ struct Invocation {
   std::list<std::string> texts{};
   std::list<std::vector<Argument>> lists{};
   std::vector<Memory> scratch{};
-  std::vector<Transfer> copies_back{};
+  std::vector<std::pair<Tensor, Tensor>> copies_back{};
   bool has_results = false;
   std::string complaint{};
 

@@ -83,7 +83,9 @@ et::Result<et::DelegateHandle*> Delegate::init(et::BackendInitContext& context,
     executable = std::make_unique<Executable>(
         std::move(device), abi_,
         std::string_view(static_cast<const char*>(processed->data()), processed->size()),
-        method ? method : "", NamedData(context.get_named_data_map(), data_file(specs)),
+        method ? method : "",
+        NamedData(context.get_named_data_map(),
+                  current_observer ? current_observer->mapped_data : nullptr, data_file(specs)),
         current_observer ? current_observer->kernel_libraries : std::vector<SharedLibrary>());
     if (current_observer) current_observer->loaded.push_back(executable.get());
   });

@@ -18,8 +18,9 @@ static_assert(sizeof(kStockBackendId) == sizeof(kPrivateStockBackendId));
 
 // Lets a module see through ExecuTorch, which passes on neither handles nor messages.
 struct Observer {
-  std::optional<int> device_index;  // Overrides the program's own choice.
-  std::string data_file;            // Overrides the name used in messages.
+  std::optional<int> device_index;              // Overrides the program's own choice.
+  std::string data_file;                        // Overrides the name used in messages.
+  const NamedData::Map* mapped_data = nullptr;  // The .ptd, for reading weights with no copy.
   std::optional<int> threads;
   std::vector<SharedLibrary> kernel_libraries;
   std::vector<Executable*> loaded;

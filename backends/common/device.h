@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "common/checksum.h"
 #include "common/queue.h"
 #include "common/tensor.h"
 #include "common/timeline.h"
@@ -30,12 +31,6 @@ struct Call {
   // Leaves a fault to the next wait(), or the next call that is not queued, so that a call with
   // results on the GPU need not wait. Until then its results may be wrong: nobody may read them.
   bool queued = false;
-};
-
-// Bytes from the host to the device.
-struct Transfer {
-  Tensor to;
-  Tensor from;
 };
 
 // One delegate handle's memory, and its way to the queue. One thread at a time may use it.
@@ -86,9 +81,7 @@ class Device {
 
   // Between any layouts and places. Host memory may be reused as soon as this returns.
   virtual void copy(const Tensor& to, const Tensor& from) = 0;
-  virtual void copy_weights(const std::vector<Transfer>& transfers) {
-    for (const auto& [to, from] : transfers) copy(to, from);
-  }
+  virtual void copy_weights(const std::vector<Piece>& pieces) { copy_and_hash(pieces, threads); }
   virtual void fill_zero(void* data, size_t bytes) = 0;
   virtual void wait() {}
 

@@ -12,7 +12,7 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
   const auto entered = device_->enter();
   Payload payload = parse_payload(bytes);
   const Variant& variant = payload.variant_for(device_->architecture(), device_->driver());
-  const auto library = data.library(variant.library_key);
+  const auto library = data.library(variant);
   const std::string name = concat(method_name, '/', std::hash<std::string_view>()(bytes));
   instance_ = Instance::join(data, *device_, name);
   membership_ = {instance_.get(), [name](Instance* instance) { instance->leave(name); }};

@@ -56,7 +56,7 @@ class Reader {
   std::string_view rest_;
 };
 
-WeightEntry read_weight(Reader& reader, bool stock) {
+WeightEntry read_weight(Reader& reader, bool stock, bool has_checksum) {
   WeightEntry entry;
   entry.name = reader.string();
   entry.key = reader.string();
@@ -68,6 +68,7 @@ WeightEntry read_weight(Reader& reader, bool stock) {
   view.sizes = reader.list(kMaxDimensions, "dimensions", [&] { return reader.read<int64_t>(); });
   for (int64_t d = 0; d < view.dim(); ++d) view.strides.push_back(reader.read<int64_t>());
   if (!stock) entry.may_change = reader.read<uint8_t>() != 0;
+  if (has_checksum) entry.checksum = reader.read<uint64_t>();
 
   AOTI_CHECK(entry.name.rfind("__et_offgraph_kv_", 0) != 0, NotSupported,
              "this program keeps its KV cache off the graph (", entry.name,
@@ -89,12 +90,13 @@ Variant read_stock_variant(Reader& reader) {
   return variant;
 }
 
-Variant read_own_variant(Reader& reader) {
+Variant read_own_variant(Reader& reader, bool has_checksum) {
   Variant variant;
   variant.library_key = reader.string();
   variant.architectures =
       reader.list(kMaxVariants, "architectures", [&] { return reader.read<uint32_t>(); });
   variant.ptx = reader.read<uint32_t>();
+  if (has_checksum) variant.checksum = reader.read<uint64_t>();
   return variant;
 }
 
@@ -120,9 +122,10 @@ ShapeCondition read_condition(Reader& reader) {
 
 Payload parse_fields(std::string_view tag, Reader reader) {
   Payload payload;
-  if (std::find(std::begin(kOurTags), std::end(kOurTags), tag) != std::end(kOurTags)) {
+  const bool has_checksums = tag == kOurTags[1];
+  if (has_checksums || tag == kOurTags[0]) {
     payload.stock = false;
-    payload.variants = {read_own_variant(reader)};
+    payload.variants = {read_own_variant(reader, has_checksums)};
   } else if (tag == kStock15Tag) {
     payload.variants.emplace_back().library_key = reader.string();
   } else if (tag == kStock16Tag) {
@@ -134,8 +137,8 @@ Payload parse_fields(std::string_view tag, Reader reader) {
                                 : ", which is newer than this backend. Update buildkit and "
                                   "install again");
   }
-  payload.weights =
-      reader.list(kMaxEntries, "weights", [&] { return read_weight(reader, payload.stock); });
+  payload.weights = reader.list(kMaxEntries, "weights",
+                                [&] { return read_weight(reader, payload.stock, has_checksums); });
   if (!payload.stock) {
     payload.inputs = reader.list(kMaxEntries, "inputs", [&] { return read_input_rule(reader); });
     payload.conditions =

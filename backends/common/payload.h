@@ -1,6 +1,7 @@
 // A delegate's "processed bytes": which compiled model to load, and which weights it takes.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,13 +18,15 @@ struct Variant {
   std::vector<uint32_t> architectures;  // Empty if the payload does not say.
   uint32_t ptx = 0;                     // The oldest architecture that its PTX serves, or zero.
   bool fallback_only = false;
+  std::optional<uint64_t> checksum;  // Of the library.
 };
 
 struct WeightEntry {
   std::string name;
   std::string key;
-  Tensor view;              // All but the storage itself.
-  bool may_change = false;  // Stock payloads do not say: the model's own table does.
+  Tensor view;                       // All but the storage itself.
+  bool may_change = false;           // Stock payloads do not say: the model's own table does.
+  std::optional<uint64_t> checksum;  // Of the storage.
 };
 
 struct Payload {

@@ -43,6 +43,9 @@ bool is_library_loaded(const std::string& part);
 // A symbol that the program, or a library that it links, exports. Null if there is none.
 void* find_in_process(const char* symbol);
 
+// Advises the system that a large block of fresh memory is about to be filled.
+void prefer_large_pages(void* data, size_t bytes);
+
 int64_t process_id();
 
 // How many cores this process may keep busy, by its affinity and its container's quota.

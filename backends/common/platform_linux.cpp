@@ -157,6 +157,13 @@ bool is_library_loaded(const std::string& part) {
   return dl_iterate_phdr(matches, const_cast<char*>(part.c_str())) != 0;
 }
 
+void prefer_large_pages(void* data, size_t bytes) {
+  constexpr size_t kLargePage = 2 << 20;
+  if (std::align(kLargePage, kLargePage, data, bytes)) {
+    madvise(data, bytes / kLargePage * kLargePage, MADV_HUGEPAGE);
+  }
+}
+
 int64_t process_id() { return getpid(); }
 
 int usable_cores() {

@@ -189,6 +189,8 @@ bool is_library_loaded(const std::string& part) {
   });
 }
 
+void prefer_large_pages(void*, size_t) {}  // They need a privilege here.
+
 int64_t process_id() { return GetCurrentProcessId(); }
 
 int usable_cores() {

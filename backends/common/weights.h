@@ -15,21 +15,27 @@ class NamedData {
   struct Bytes {
     std::shared_ptr<const void> owner;
     std::string_view view;
+    bool is_mapped = false;  // It would change with its file, so nothing may keep it.
   };
 
-  NamedData(const executorch::runtime::NamedDataMap* map, std::string data_file)
-      : map_(map), data_file_(std::move(data_file)) {}
+  using Map = executorch::runtime::NamedDataMap;
 
-  Bytes library(const std::string& key) const;
+  // Weights are read from `mapped`, if that has them.
+  NamedData(const Map* map, const Map* mapped, std::string data_file)
+      : map_(map), mapped_(mapped), data_file_(std::move(data_file)) {}
+
+  Bytes library(const Variant& variant) const;
   Bytes weight(const WeightEntry& entry) const;
+  void require_checksum(const WeightEntry& entry, uint64_t found) const;
 
   // Equal for the methods of one loaded program, and for no other program that is alive.
   std::pair<const void*, const void*> identity() const;
 
  private:
-  std::optional<Bytes> find(const std::string& key) const;
+  std::optional<Bytes> find(const Map* map, const std::string& key) const;
 
-  const executorch::runtime::NamedDataMap* map_;
+  const Map* map_;
+  const Map* mapped_;
   std::string data_file_;  // Only for messages.
 };
 
@@ -48,7 +54,7 @@ class Weights {
   struct Storage {
     Tensor bytes;
     bool may_change = false;
-    NamedData::Bytes initial;  // Only if it may change and is not all zeros.
+    std::optional<Tensor> initial;  // Only if it may change and is not all zeros.
   };
 
   std::map<std::string, Storage> by_key_;

@@ -66,6 +66,7 @@ Module::Module(const fs::path& path, std::optional<fs::path> data, std::optional
   Observer observer;
   observer.device_index = gpu;
   observer.threads = threads;
+  if (data_) observer.mapped_data = &data_->mapped();
   observer.data_file = data_path.string();
   for (const fs::path& each : libraries) observer.kernel_libraries.push_back(open_kernels(each));
   for (const MethodOutline& outline : outlines_) {

@@ -1,7 +1,11 @@
 #include "module/program_file.h"
 
+#include <executorch/extension/data_loader/mmap_data_loader.h>
+
+#include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <map>
 
 #include "common/failure.h"
 #include "common/tensor.h"
@@ -11,6 +15,7 @@ namespace {
 
 namespace et = executorch::runtime;
 namespace fs = std::filesystem;
+using executorch::extension::FlatTensorDataMap;
 using executorch::extension::MmapDataLoader;
 
 constexpr const char* kCopyAgain = "Copy or export it again";
@@ -64,40 +69,56 @@ MmapDataLoader map_file(const fs::path& path, const Format& format) {
   return std::move(*loader);
 }
 
+std::unique_ptr<FlatTensorDataMap> read_data(et::DataLoader& loader, const fs::path& path) {
+  auto map = FlatTensorDataMap::load(&loader);
+  AOTI_CHECK(map.ok(), InvalidExternalData, path.string(),
+             " is damaged, or has a newer format than the installed ExecuTorch reads (",
+             et::to_string(map.error()), "). ", kCopyAgain, ", or update ExecuTorch");
+  return std::make_unique<FlatTensorDataMap>(std::move(*map));
+}
+
 }  // namespace
 
-// Maps the file, but hands out the program's own segment as a copy that can be changed.
-class ProgramFile::Loader final : public et::DataLoader {
+// Reads each segment once, and keeps it. A mapping would change, or end the process, when someone
+// copies another file over this one.
+class CopyingLoader final : public et::DataLoader {
  public:
-  explicit Loader(MmapDataLoader file) : file_(std::move(file)) {}
+  explicit CopyingLoader(MmapDataLoader mapped) : file(std::move(mapped)) {}
 
   et::Result<et::FreeableBuffer> load(size_t offset, size_t size,
                                       const SegmentInfo& segment) const override {
-    auto mapped = file_.load(offset, size, segment);
-    if (!mapped.ok() || segment.segment_type != SegmentInfo::Type::Program) return mapped;
-    // The header is read first, and is done with before the whole program is read.
-    copy = allocate_host(size);
-    copy_size = size;
-    std::memcpy(copy.get(), mapped->data(), size);
+    Memory& copy = copies_[{offset, size}];
+    if (!copy) {
+      const auto mapped = file.load(offset, size, segment);
+      if (!mapped.ok()) return mapped.error();
+      copy = allocate_host(size);
+      std::copy_n(static_cast<const char*>(mapped->data()), size, static_cast<char*>(copy.get()));
+    }
+    // The header is read first, and then the whole flatbuffer.
+    if (segment.segment_type == SegmentInfo::Type::Program) {
+      program = {static_cast<const char*>(copy.get()), size};
+    }
     return et::FreeableBuffer(copy.get(), size, nullptr);
   }
 
   et::Error load_into(size_t offset, size_t size, const SegmentInfo& segment,
                       void* buffer) const override {
-    return file_.load_into(offset, size, segment, buffer);
+    const auto copy = load(offset, size, segment);
+    if (copy.ok()) std::memcpy(buffer, copy->data(), size);
+    return copy.error();
   }
 
-  et::Result<size_t> size() const override { return file_.size(); }
+  et::Result<size_t> size() const override { return file.size(); }
 
-  mutable Memory copy;
-  mutable size_t copy_size = 0;
+  MmapDataLoader file;
+  mutable std::string_view program;
 
  private:
-  MmapDataLoader file_;
+  mutable std::map<std::pair<size_t, size_t>, Memory> copies_;
 };
 
 ProgramFile::ProgramFile(const fs::path& path)
-    : loader_(std::make_unique<Loader>(map_file(path, kProgram))) {
+    : loader_(std::make_unique<CopyingLoader>(map_file(path, kProgram))) {
   auto program = et::Program::load(loader_.get(), et::Program::Verification::InternalConsistency);
   AOTI_CHECK(program.ok(), InvalidProgram, path.string(),
              " is damaged, or has a newer format than the installed ExecuTorch reads (",
@@ -107,22 +128,17 @@ ProgramFile::ProgramFile(const fs::path& path)
 
 ProgramFile::~ProgramFile() = default;
 
-std::string_view ProgramFile::flatbuffer() const {
-  return {static_cast<const char*>(loader_->copy.get()), loader_->copy_size};
-}
+std::string_view ProgramFile::flatbuffer() const { return loader_->program; }
 
 void ProgramFile::rewrite(std::string_view old_text, std::string_view new_text) {
-  const auto offset = old_text.data() - flatbuffer().data();
-  new_text.copy(static_cast<char*>(loader_->copy.get()) + offset, old_text.size());
+  new_text.copy(const_cast<char*>(old_text.data()), old_text.size());
 }
 
 DataFile::DataFile(const fs::path& path)
-    : loader_(std::make_unique<MmapDataLoader>(map_file(path, kData))) {
-  auto map = executorch::extension::FlatTensorDataMap::load(loader_.get());
-  AOTI_CHECK(map.ok(), InvalidExternalData, path.string(),
-             " is damaged, or has a newer format than the installed ExecuTorch reads (",
-             et::to_string(map.error()), "). ", kCopyAgain, ", or update ExecuTorch");
-  map_ = std::make_unique<executorch::extension::FlatTensorDataMap>(std::move(*map));
-}
+    : loader_(std::make_unique<CopyingLoader>(map_file(path, kData))),
+      mapped_(read_data(loader_->file, path)),
+      map_(read_data(*loader_, path)) {}
+
+DataFile::~DataFile() = default;
 
 }  // namespace executorch_aoti

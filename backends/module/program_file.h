@@ -1,6 +1,5 @@
 #pragma once
 
-#include <executorch/extension/data_loader/mmap_data_loader.h>
 #include <executorch/extension/flat_tensor/flat_tensor_data_map.h>
 #include <executorch/runtime/executor/program.h>
 
@@ -10,7 +9,9 @@
 
 namespace executorch_aoti {
 
-// A .pte, mapped and verified.
+class CopyingLoader;
+
+// A .pte, verified. What has been read of it no longer depends on the file.
 class ProgramFile {
  public:
   explicit ProgramFile(const std::filesystem::path& path);
@@ -25,21 +26,25 @@ class ProgramFile {
   void rewrite(std::string_view old_text, std::string_view new_text);
 
  private:
-  class Loader;
-
-  std::unique_ptr<Loader> loader_;
+  std::unique_ptr<CopyingLoader> loader_;
   std::unique_ptr<executorch::runtime::Program> program_;
 };
 
-// A .ptd, mapped.
+// A .ptd.
 class DataFile {
  public:
   explicit DataFile(const std::filesystem::path& path);
+  ~DataFile();
 
+  // What has been read through this no longer depends on the file.
   const executorch::runtime::NamedDataMap& map() const { return *map_; }
 
+  // The same entries as views of the file, for a reader that makes its own copy.
+  const executorch::runtime::NamedDataMap& mapped() const { return *mapped_; }
+
  private:
-  std::unique_ptr<executorch::extension::MmapDataLoader> loader_;
+  std::unique_ptr<CopyingLoader> loader_;
+  std::unique_ptr<executorch::extension::FlatTensorDataMap> mapped_;
   std::unique_ptr<executorch::extension::FlatTensorDataMap> map_;
 };
 

@@ -21,7 +21,7 @@ BACKENDS = {
 # the same payloads. An unknown tag with one of these prefixes is of another release.
 TAG_BYTES = 10
 OUR_PREFIX = "BKAOTI"
-OUR_TAGS = ("BKAOTI0003",)  # the exporter writes the last
+OUR_TAGS = ("BKAOTI0003", "BKAOTI0004")  # the exporter writes the last
 STOCK_PREFIX = "ETCUDAFQN"
 STOCK_1_5 = "ETCUDAFQN3"
 STOCK_1_6 = "ETCUDAFQN0"

@@ -1,6 +1,8 @@
 """Whether a program can run on a machine. None of the program's code is run."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from buildkit.base.invocation import INSTALL
@@ -58,8 +60,22 @@ def _weights(export: Export) -> Finding:
     ]:
         message = f"{file} is from another export: the size differs for {some(other)}"
         return Finding("weights", message, fix)
+    if damaged := _damaged([each for each in wanted.values() if each.sha256], stored):
+        message = f"{file} is damaged: the hash differs for {some(damaged)}"
+        return Finding("weights", message, "Copy or export it again.")
     size = sum(len(stored[key]) for key in wanted)
-    return Finding("weights", f"{len(wanted)} in {file}, {size:,} bytes" if wanted else "none")
+    unhashed = sum(not each.sha256 for each in wanted.values())
+    note = f"; the program records no hash for {unhashed}" if unhashed else ""
+    return Finding(
+        "weights", f"{len(wanted)} in {file}, {size:,} bytes{note}" if wanted else "none"
+    )
+
+
+def _damaged(weights: Sequence[Weight], stored: Mapping[str, memoryview]) -> list[str]:
+    with ThreadPoolExecutor() as pool:
+        hashes = pool.map(lambda each: hashlib.sha256(stored[each.key]).hexdigest(), weights)
+        pairs = zip(weights, hashes, strict=True)
+        return [weight.name for weight, found in pairs if found != weight.sha256]
 
 
 def check_operators(export: Export, own: Sequence[OwnFile]) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 backends/common/payload.cpp reads the same formats at run time, and tests/contract compares them.
 """
 
+import re
 from dataclasses import dataclass, field
 
 from buildkit.binaries.cursor import Cursor, Malformed
@@ -24,6 +25,13 @@ class Weight:
     name: str
     key: str
     size: int | None  # unknown for a weight of ExecuTorch's own kernels
+
+    @property
+    def sha256(self) -> str | None:
+        """Our keys start with the device and this. ExecuTorch 1.6's end with it."""
+        ours = re.match(r"(?:cpu|cuda):([0-9a-f]{64})(?::|$)", self.key)
+        found = ours or re.fullmatch(r"cuda_fqn_weight:.+:([0-9a-f]{64})", self.key)
+        return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -71,9 +79,10 @@ def read_payload(data: memoryview) -> Payload:
         raise Malformed(
             "is damaged, or from before ExecuTorch 1.5: its payload has no known format"
         )
-    is_ours = tag in OUR_TAGS
+    is_ours, checksum_bytes = tag in OUR_TAGS, 8 * (tag in OUR_TAGS[1:])
     if is_ours:
         variants = [_own_variant(cursor)]
+        cursor.take(checksum_bytes)
     elif tag == contract.STOCK_1_5:
         variants = [Variant(cursor.text())]
     elif tag == contract.STOCK_1_6:
@@ -81,7 +90,7 @@ def read_payload(data: memoryview) -> Payload:
     else:
         fault = "no longer read" if tag < OUR_TAGS[0] else "newer than this buildkit"
         raise Malformed(f"has the payload format {tag!r}, which is {fault}")
-    weights = [_weight(cursor, int(is_ours)) for _ in range(cursor.count("weights"))]
+    weights = [_weight(cursor, is_ours + checksum_bytes) for _ in range(cursor.count("weights"))]
     if is_ours:
         _skip_input_rules(cursor)
     if cursor.position != len(cursor.data) or not variants:

@@ -97,8 +97,8 @@ def ours(native=(), ptx=0, name=b"w", dimensions=1):
 
     ones = [struct.pack("<q", 1)] * dimensions
     view = struct.pack("<Qiiq", 4, 6, 0, 0) + listed(ones) + b"".join(ones)
-    code = listed([struct.pack("<I", each) for each in native]) + struct.pack("<I", ptx)
-    weights = listed([text(name) + text(b"key") + view + b"\0"])
+    code = listed([struct.pack("<I", each) for each in native]) + struct.pack("<IQ", ptx, 0)
+    weights = listed([text(name) + text(b"key") + view + struct.pack("<BQ", 0, 0)])
     return contract.OUR_TAGS[-1].encode() + text(b"so") + code + weights + listed([]) * 2
 
 

@@ -107,8 +107,8 @@ void CudaDevice::copy(const Tensor& to, const Tensor& from) {
   copy(to, up ? there : here);
 }
 
-void CudaDevice::copy_weights(const std::vector<Transfer>& transfers) {
-  if (!upload_with_threads(transfers, index_)) Device::copy_weights(transfers);
+void CudaDevice::copy_weights(const std::vector<Piece>& pieces) {
+  upload_weights(pieces, index_, line().stream());
 }
 
 void CudaDevice::fill_zero(void* data, size_t bytes) {

@@ -28,7 +28,7 @@ class CudaDevice final : public Device {
   Memory scratch(size_t bytes) override { return arena_.take(bytes); }
   Memory allocate_input(size_t bytes) const override;
   void copy(const Tensor& to, const Tensor& from) override;
-  void copy_weights(const std::vector<Transfer>& transfers) override;
+  void copy_weights(const std::vector<Piece>& pieces) override;
   void fill_zero(void* data, size_t bytes) override;
   void wait() override { line().wait(); }
 

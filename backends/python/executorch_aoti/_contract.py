@@ -3,7 +3,7 @@
 HOST_BACKEND = "AotiHostBackend"
 CUDA_BACKEND = "AotiCudaBackend"
 DEVICES = {"AotiHostBackend": "cpu", "AotiCudaBackend": "cuda", "CudaBackend": "cuda"}
-PAYLOAD_TAG = b"BKAOTI0003"
+PAYLOAD_TAG = b"BKAOTI0004"
 SIGNATURE_SPEC = "signature"
 SIGNATURE_FORMAT = 1
 CUSTOM_INFIX = "_custom_"
