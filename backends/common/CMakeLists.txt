@@ -27,6 +27,7 @@ buildkit_library(
   delegate.cpp
   executable.cpp
   generator.cpp
+  gpu_code.cpp
   input_rules.cpp
   instance.cpp
   payload.cpp

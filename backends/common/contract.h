@@ -25,7 +25,7 @@ inline constexpr uint32_t kStandaloneArchitectures[] = {53, 62, 72, 87, 101};
 inline constexpr uint32_t kOrin = 87;
 inline constexpr uint32_t kDriverWhereOrinJoinsItsFamily = 13020;
 inline constexpr uint32_t kFirstOneChipArchitecture = 90;
-inline constexpr const char* kWindowsNeighbours[] = {"executorch/lib", "nvidia/cu13/bin/x86_64", "nvidia/cublas/bin", "nvidia/cudnn/bin", "torch/lib"};
+inline constexpr const char* kWindowsNeighbours[] = {"executorch/lib", "nvidia/cu13/bin/x86_64", "nvidia/cuda_runtime/bin", "nvidia/cuda_nvrtc/bin", "nvidia/cublas/bin", "nvidia/cudnn/bin", "torch/lib"};
 inline constexpr const char* kWindowsToolkitFolders[] = {"bin/x64", "bin"};
 
 struct Backend {

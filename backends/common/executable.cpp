@@ -2,6 +2,7 @@
 
 #include "common/failure.h"
 #include "common/generator.h"
+#include "common/gpu_code.h"
 
 namespace executorch_aoti {
 
@@ -13,6 +14,9 @@ Executable::Executable(std::unique_ptr<Device> device, const Abi& abi, std::stri
   Payload payload = parse_payload(bytes);
   const Variant& variant = payload.variant_for(device_->architecture(), device_->driver());
   const auto library = data.library(variant);
+  if (device_->place() == Place::kCuda) {
+    require_driver_for(library.view, device_->architecture(), device_->driver());
+  }
   const std::string name = concat(method_name, '/', std::hash<std::string_view>()(bytes));
   instance_ = Instance::join(data, *device_, name);
   membership_ = {instance_.get(), [name](Instance* instance) { instance->leave(name); }};

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <string_view>
 
 #include "common/contract.h"
 
@@ -23,5 +24,9 @@ inline bool runs_on(uint32_t compiled, uint32_t gpu, uint32_t driver) {
       compiled < contract::kFirstOneChipArchitecture && !is_standalone(compiled);
   return takes_its_familys && serves_its_family && compiled / 10 == gpu / 10 && compiled < gpu;
 }
+
+// Fails if the driver is too old for the library's machine code. Triton brings assemblers of its
+// own, so that can need a later CUDA than the delegate does.
+void require_driver_for(std::string_view library, uint32_t gpu, uint32_t driver);
 
 }  // namespace executorch_aoti

@@ -25,6 +25,10 @@ class SharedLibrary {
   // Loads that very file, for good. Fails with the system's reason.
   static SharedLibrary open_file(const std::filesystem::path& path);
 
+  // For a library that later loads others by name, which Windows would look for only on PATH and
+  // beside the program: loads those whose names start so, from its folder or else our neighbours'.
+  void preload(std::string_view prefix) const;
+
   // Null if there is no such symbol.
   void* find(const char* symbol) const;
 

@@ -146,6 +146,8 @@ SharedLibrary SharedLibrary::open_file(const std::filesystem::path& path) {
   return open(std::filesystem::absolute(path));
 }
 
+void SharedLibrary::preload(std::string_view) const {}  // Its run path finds them.
+
 void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_.get(), symbol); }
 
 std::string library_file_name(const std::string& name) { return "lib" + name + ".so"; }

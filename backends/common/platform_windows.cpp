@@ -177,6 +177,21 @@ SharedLibrary SharedLibrary::open_file(const fs::path& path) {
   return SharedLibrary({module, [](void*) {}});
 }
 
+void SharedLibrary::preload(std::string_view prefix) const {
+  std::vector<fs::path> folders = library_folders();
+  folders.insert(folders.begin(), file_of(static_cast<HMODULE>(handle_.get())).parent_path());
+  std::error_code ignored;
+  for (const fs::path& folder : folders) {
+    for (fs::directory_iterator each(folder, ignored), end; each != end; each.increment(ignored)) {
+      const fs::path name = each->path().filename();
+      if (utf8(name).starts_with(prefix) && name.extension() == ".dll" &&
+          !GetModuleHandleW(name.c_str())) {
+        load(fs::path(each->path()).make_preferred());  // If it fails, its user will say so.
+      }
+    }
+  }
+}
+
 void* SharedLibrary::find(const char* symbol) const {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_.get()), symbol));
 }

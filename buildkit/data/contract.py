@@ -52,6 +52,13 @@ CUDA_FOLDERS = {
         "nvidia/cublas/lib",
         "nvidia/cudnn/lib",
     ),
-    "windows": ("nvidia/cu13/bin/x86_64", "nvidia/cublas/bin", "nvidia/cudnn/bin", "torch/lib"),
+    "windows": (
+        "nvidia/cu13/bin/x86_64",
+        "nvidia/cuda_runtime/bin",
+        "nvidia/cuda_nvrtc/bin",
+        "nvidia/cublas/bin",
+        "nvidia/cudnn/bin",
+        "torch/lib",
+    ),
 }
 WINDOWS_TOOLKIT_FOLDERS = ("bin/x64", "bin")  # under CUDA_PATH

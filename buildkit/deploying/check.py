@@ -10,7 +10,7 @@ from buildkit.binaries import libraries
 from buildkit.binaries.binary import Binary, Version
 from buildkit.binaries.fatbin import DeviceCode
 from buildkit.binaries.wording import printable, some
-from buildkit.data.compatibility import DRIVER_FLOOR, release
+from buildkit.data.compatibility import DRIVER_FLOOR, Release, release
 from buildkit.data.contract import BACKENDS, DISTRIBUTION
 from buildkit.data.facts import Driver, Machine
 from buildkit.data.gpu_code import model_runs
@@ -150,6 +150,33 @@ def _code(partition: Partition) -> DeviceCode:
     )
 
 
+def _cuda_needed(export: Export, sm: int, cuda: Release) -> Release:
+    """For the code that a driver takes: the latest machine code that runs, or else PTX."""
+    needed = [(0, 0)]
+    for partition in export.partitions:
+        images = [each for model in partition.models for each in model.images]
+        native = [
+            (each.architecture, each.cuda)
+            for each in images
+            if not each.is_ptx and model_runs(sm, cuda, [each.architecture], [])
+        ]
+        needed += [max(native)[1]] if native else [each.cuda for each in images if each.is_ptx]
+    return max(needed)
+
+
+def _check_driver(export: Export, driver: Driver, sm: int) -> Finding | None:
+    cuda = release(driver.cuda or "")
+    needed = _cuda_needed(export, sm, cuda)
+    if driver.cuda:
+        is_too_old = cuda < needed
+    else:
+        is_too_old = needed[0] in DRIVER_FLOOR and not driver_runs(driver, needed[0])
+    if not is_too_old:
+        return None
+    message = f"its kernels for sm_{sm} need a driver for CUDA {needed[0]}.{needed[1]} or later"
+    return Finding("driver", message, "Update the driver, or export it on that machine.")
+
+
 def check_gpu(export: Export, driver: Driver) -> Finding:
     codes = [_code(partition) for partition in export.partitions if partition.device == "cuda"]
     if driver.state != "working" or not driver.visible_gpus:
@@ -159,7 +186,8 @@ def check_gpu(export: Export, driver: Driver) -> Finding:
     for gpu in driver.visible_gpus:
         sm = gpu.architecture
         if sm and all(model_runs(sm, cuda, code.native, code.ptx) for code in codes if code):
-            return Finding("architecture", f"{codes[0]} runs on {gpu.name} (sm_{sm})")
+            runs = Finding("architecture", f"{codes[0]} runs on {gpu.name} (sm_{sm})")
+            return _check_driver(export, driver, sm) or runs
     first = driver.visible_gpus[0]
     message = f"it has code for {codes[0]}, and {first.name} is sm_{first.architecture or '?'}"
     fix = f"Export it on this kind of GPU, or with architectures=[{first.architecture}]."

@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from buildkit.base.errors import Refusal, UsageError
 from buildkit.binaries.binary import Binary, read_binary
 from buildkit.binaries.cursor import Malformed
-from buildkit.binaries.fatbin import DeviceCode, device_code
+from buildkit.binaries.fatbin import DeviceCode, Image, device_code, images
 from buildkit.binaries.wording import some
 from buildkit.data.contract import (
     CUSTOM_INFIX,
@@ -51,6 +51,7 @@ class Kernel:
 class Model:
     binary: Binary
     code: DeviceCode
+    images: frozenset[Image] = frozenset()
 
     @property
     def shims(self) -> set[str]:
@@ -140,7 +141,7 @@ def _read_model(key: str, image: memoryview) -> Model:
     if digest and digest[1] != hashlib.sha256(image).hexdigest():
         raise Malformed("is damaged: its compiled model does not match its hash")
     try:
-        return Model(read_binary(image), device_code(image))
+        return Model(read_binary(image), device_code(image), images(image))
     except Malformed as error:
         raise Malformed(f"holds a compiled model that {error}") from error
 

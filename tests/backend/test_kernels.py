@@ -1,5 +1,6 @@
 """The specialised kernels against eager, and the choice among kernels."""
 
+import executorch_aoti
 import pytest
 import torch
 
@@ -35,6 +36,24 @@ def test_quantised_weights_stay_small(device, quantized_float32):
     scales = weights * (5 / 64 + 5 / 32 + 4 / 16)
     size = quantized_float32.path.with_suffix(".ptd").stat().st_size
     assert 1 < size / (one_byte_each + half_a_byte_each + scales) < 1.05
+
+
+@pytest.mark.gpu
+def test_packed_int4_weights_take_more_rows_than_a_grid_holds(tmp_path):
+    class Packed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            codes = torch.randint(256, (64, 64), dtype=torch.uint8, device="cuda")
+            self.weights = torch.nn.Buffer(torch.ops.aten._convert_weight_to_int4pack(codes, 2))
+            self.factors = torch.nn.Buffer(torch.rand(4, 64, 2, device="cuda").bfloat16())
+
+        def forward(self, x):
+            return torch.ops.aten._weight_int4pack_mm(x, self.weights, 32, self.factors)
+
+    model, x = Packed(), torch.randn(16 * 65535 + 40, 128, device="cuda").bfloat16()
+    (y,) = executorch_aoti.load(executorch_aoti.export(model, (x,), tmp_path))(x)
+    for rows in (slice(80), slice(-80, None)):
+        assert error(y[rows], model(x[rows])) < TOLERANCES[torch.bfloat16]
 
 
 @pytest.mark.gpu

@@ -58,7 +58,7 @@ def test_the_parsers_survive_fuzzing(
     assert len(stock) == 6
     seeds = write_seeds([stateful.path, assuming.path, *stock], tmp_path_factory.mktemp("seeds"))
     names = ["common/elf_binding", "common/input_rules", "common/payload", "common/tensor"]
-    names += ["common/shape_conditions", "module/outline", "runner/npy"]
+    names += ["common/gpu_code", "common/shape_conditions", "module/outline", "runner/npy"]
     sources = [BACKENDS / f"{name}.cpp" for name in names]
     program = compile_with("address,undefined", [*sources, NATIVE / "fuzz_parsers.cpp"], tmp_path)
     done = run(program, os.environ.get("BUILDKIT_FUZZ_ROUNDS", 2000), *seeds)

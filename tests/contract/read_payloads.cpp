@@ -1,9 +1,11 @@
 // For each line "GPU DRIVER HEX", prints what the delegate reads from that payload:
 // "refused", or whether it runs on that GPU, its libraries with their code, and its weights.
+// With an argument, HEX is a compiled model, and it prints whether the driver is new enough.
 #include <iostream>
 #include <sstream>
 
 #include "common/failure.h"
+#include "common/gpu_code.h"
 #include "common/payload.h"
 
 using namespace executorch_aoti;
@@ -42,13 +44,18 @@ void describe(const Payload& payload) {
 
 }  // namespace
 
-int main() {
+int main(int count, char**) {
   for (std::string line; std::getline(std::cin, line); std::cout << '\n') {
     uint32_t gpu = 0;
     uint32_t driver = 0;
     std::string hex;
     std::istringstream(line) >> gpu >> driver >> hex;
     try {
+      if (count > 1) {
+        require_driver_for(from_hex(hex), gpu, driver);
+        std::cout << "loads";
+        continue;
+      }
       const Payload payload = parse_payload(from_hex(hex));
       std::cout << (runs(payload, gpu, driver) ? "runs" : "unfit");
       describe(payload);

@@ -12,9 +12,13 @@ from pathlib import Path
 import pytest
 
 from buildkit.binaries.cursor import Malformed
+from buildkit.binaries.fatbin import device_code, images
 from buildkit.data import compatibility, contract
+from buildkit.data.facts import Driver, Gpu
 from buildkit.data.gpu_code import model_runs
-from buildkit.programs.payload import read_payload
+from buildkit.deploying.check import check_gpu
+from buildkit.programs.export import Export, Model, Partition
+from buildkit.programs.payload import Payload, Variant, read_payload
 from buildkit.programs.program import read_program
 
 ROOT = Path(__file__).parents[2]
@@ -36,14 +40,17 @@ def delegate(tmp_path_factory):
         "-DC10_USING_CUSTOM_GENERATED_MACROS",
         Path(__file__).with_name("read_payloads.cpp"),
     ]
-    command += [ROOT / "backends/common" / name for name in ("payload.cpp", "tensor.cpp")]
+    command += [
+        ROOT / "backends/common" / name for name in ("gpu_code.cpp", "payload.cpp", "tensor.cpp")
+    ]
     subprocess.run(command, check=True)
 
-    def read(cases):
+    def read(cases, *arguments):
         lines = (
             f"{gpu} {1000 * cuda[0] + 10 * cuda[1]} {data.hex()}\n" for data, gpu, cuda in cases
         )
-        return subprocess.check_output(program, input="".join(lines), text=True).splitlines()
+        command = [program, *arguments]
+        return subprocess.check_output(command, input="".join(lines), text=True).splitlines()
 
     return read
 
@@ -169,3 +176,29 @@ def test_both_choose_alike_for_every_pair_of_architectures(verdicts):
     grid = itertools.product(known, (False, True), known, [(12, 6), (13, 2)])
     cases = [(ours([sm], sm * with_ptx), gpu, cuda) for sm, with_ptx, gpu, cuda in grid]
     assert set(verdicts(cases)) == {"runs", "unfit"}
+
+
+def cubin(architecture, cuda):
+    """The header and the note that ptxas 12.9 and 13.4 write."""
+    abi, version, flags = (7, 129, architecture) if cuda == 12 else (8, 1, architecture << 8)
+    header = struct.pack("<8sB7xHHI24xI12x", b"\x7fELF\2\1\1", abi, 2, 190, version, flags)
+    return header + b"Cuda compilation tools, release 13.4, V13.4.59" * (cuda == 13)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "cuda", "loads"),
+    [(86, (12, 2), True), (90, (12, 9), False), (90, (13, 0), True), (89, (12, 9), False)],
+)
+def test_both_know_the_driver_that_the_kernels_need(delegate, gpu, cuda, loads):
+    library = memoryview(cubin(80, 12) + cubin(89, 13) + cubin(90, 13))
+    assert delegate([(library, gpu, cuda)], "models") == ["loads" if loads else "refused"]
+    model = Model(None, device_code(library), images(library))
+    partition = Partition("cuda", Payload("", (Variant("so"),), ()), (model,))
+    driver = Driver("working", cuda="{}.{}".format(*cuda), gpus=(Gpu("GPU", gpu),))
+    assert (check_gpu(Export(None, None, (partition,), None, None), driver).fix is None) == loads
+
+
+def test_stock_kernels_of_cuda_13_are_refused_on_an_older_driver(delegate, stock_programs):
+    (library,) = read_program(stock_programs / "1.6.0/dynamic/model.pte").named_data.values()
+    cases = [(library, 90, cuda) for cuda in ((12, 9), (13, 0))]
+    assert delegate(cases, "models") == ["refused", "loads"]

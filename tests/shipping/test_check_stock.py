@@ -37,6 +37,9 @@ def test_where_they_can_run(stock):
     for architecture, runs in ((90, True), (80, False)):
         driver = Driver("working", gpus=(Gpu("GPU", architecture),))
         assert (check.check_gpu(export, driver).fix is None) == runs
+    for version, cuda in (("570.1", "12.8"), ("570.1", None)):
+        driver = Driver("working", version, cuda, (Gpu("GPU", 90),))
+        assert "need a driver for CUDA 13.0" in check.check_gpu(export, driver).message
     assert check.check_runtimes(export, {"GLIBC": (2, 39)}).fix is None
     assert "needs GLIBC 2.38" in check.check_runtimes(export, {"GLIBC": (2, 36)}).message
 

@@ -185,6 +185,7 @@ def test_what_a_killed_process_left_is_removed_later(drive, model, temporary):
     [
         "executorch_aoti/lib",
         "nvidia/cu13/bin/x86_64",
+        "nvidia/cuda_runtime/bin",
         "nvidia/cudnn/bin",
         "torch/lib",
         "toolkit/bin",
@@ -196,6 +197,16 @@ def test_libraries_are_found_among_the_neighbours(drive, check_finds, site, fold
     steps = ["loaded", name, "open", name, "loaded", name]
     assert drive(*steps, CUDA_PATH=f"Z:{site}/toolkit") == ["0", "7", "1"]
     assert check_finds(name, CUDA_PATH=f"Z:{site}/toolkit")
+
+
+def test_a_library_that_loads_its_parts_by_name_as_cudnn_does(drive, site):
+    code = "#include <windows.h>\n" + answering(
+        '!!LoadLibraryA("part_beside.dll") + !!LoadLibraryA("part_apart.dll")'
+    )
+    compile_to(site / "nvidia/cudnn/bin/whole.dll", "-shared", code=code)
+    for part in ("cudnn/bin/part_beside.dll", "cublas/bin/part_apart.dll"):
+        compile_to(site / "nvidia" / part, "-shared", code=answering(1))
+    assert drive("open", "whole.dll", "preload", "whole.dll", "open", "whole.dll") == ["0", "", "2"]
 
 
 def test_the_working_directory_and_path_are_not_searched(drive, check_finds, tmp_path):

@@ -61,6 +61,19 @@ void launch(void (*kernel)(Parameters...), dim3 blocks, BlockSize size, void* st
   EXECUTORCH_AOTI_CUDA_CHECK(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
+// A grid has at most 65,535 blocks along y, so a product of more rows is launched in parts.
+template <class Product, class Launch>
+void for_each_part(const Product& whole, int rows_in_a_block, const Launch& launch_part) {
+  const int64_t most = int64_t{65535} * rows_in_a_block;
+  for (int64_t first = 0; first < whole.rows; first += most) {
+    Product part = whole;
+    part.x += first * whole.depth;
+    part.out += first * whole.columns;
+    part.rows = static_cast<int>(std::min(most, whole.rows - first));
+    launch_part(part);
+  }
+}
+
 template <class Body>
 __global__ void for_each_element(int64_t count, const Body body) {
   await_earlier_kernels();

@@ -15,9 +15,15 @@ constexpr int64_t kMaxWorkspace = 256 << 20;
 
 std::string wheel() { return concat("nvidia-cudnn-cu", CUDART_VERSION / 1000); }
 
-struct Api {
+SharedLibrary open_cudnn() {
   // Not libcudnn, which only forwards to this one, and ends the process if it cannot load it.
   SharedLibrary library = open_vendor_library("cudnn_graph", CUDNN_MAJOR, wheel());
+  for (const char* part : {"cublasLt64_", "nvrtc", "cudnn_"}) library.preload(part);
+  return library;
+}
+
+struct Api {
+  SharedLibrary library = open_cudnn();
   AOTI_VENDOR_FUNCTION(cudnnBackendCreateDescriptor)
   AOTI_VENDOR_FUNCTION(cudnnBackendDestroyDescriptor)
   AOTI_VENDOR_FUNCTION(cudnnBackendExecute)

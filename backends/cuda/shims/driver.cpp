@@ -57,8 +57,11 @@ CUresult CUDAAPI load_module(CUmodule* module, const void* image) {
   if (status == CUDA_SUCCESS)
     context().resources[*module] = std::make_shared<LoadedModule>(*module);
   shim([&] {
-    AOTI_CHECK(status != CUDA_ERROR_NO_BINARY_FOR_GPU && status != CUDA_ERROR_INVALID_PTX &&
-                   status != CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+    AOTI_CHECK(status != CUDA_ERROR_UNSUPPORTED_PTX_VERSION, DelegateInvalidCompatibility,
+               "this program has only PTX for this GPU, of a later CUDA than the driver's. Update "
+               "the driver, or export it with architectures=[",
+               device().architecture(), "]");
+    AOTI_CHECK(status != CUDA_ERROR_NO_BINARY_FOR_GPU && status != CUDA_ERROR_INVALID_PTX,
                DelegateInvalidCompatibility,
                "this program has no kernels that run on this GPU (sm_", device().architecture(),
                ") and driver. Export it on this kind of GPU");

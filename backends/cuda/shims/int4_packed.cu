@@ -174,7 +174,10 @@ Tensor multiply_by_packed(const Tensor& x, const Tensor& weights, int64_t group,
   AOTI_CHECK(has_tensor_cores(), NotSupported, "int4 weights need a GPU of sm_80 or later");
   AOTI_CHECK(depth > 0 && factors.numel() <= INT32_MAX, NotSupported,
              "_weight_int4pack_mm cannot take weights of ", to_string(weights.sizes));
-  (words == 1 ? multiply_words<1> : words == 2 ? multiply_words<2> : multiply_words<4>)(p);
+  for_each_part(p, 16,
+                words == 1   ? multiply_words<1>
+                : words == 2 ? multiply_words<2>
+                             : multiply_words<4>);
   return out;
 }
 

@@ -113,9 +113,10 @@ AtenTensorHandle multiply_by_rows(AtenTensorHandle input, const Operands& w, int
                      static_cast<int>(group),
                      static_cast<int>(kBits == 8 ? depth : depth / w.scale_step.sizes.at(1))};
   if (out.numel() > 0) {
-    launch(multiply_rows<kBits>,
-           dim3((p.columns - 1) / (kThreads / 32) + 1, (p.rows - 1) / kRows + 1), kThreads,
-           device().stream(), p);
+    for_each_part(p, kRows, [](const RowProduct& part) {
+      const dim3 blocks((part.columns - 1) / (kThreads / 32) + 1, (part.rows - 1) / kRows + 1);
+      launch(multiply_rows<kBits>, blocks, kThreads, device().stream(), part);
+    });
   }
   return new_handle(device().dense(out, tensor_of(input).dtype));
 }

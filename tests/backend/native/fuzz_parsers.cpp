@@ -9,6 +9,7 @@
 
 #include "common/elf_binding.h"
 #include "common/failure.h"
+#include "common/gpu_code.h"
 #include "common/payload.h"
 #include "module/outline.h"
 #include "runner/npy.h"
@@ -32,6 +33,7 @@ const std::map<std::string, void (*)(Bytes)> kParsers = {
     {".npy", [](Bytes bytes) { parse_npy(view(bytes), "input"); }},
     {".so",
      [](Bytes bytes) {
+       require_driver_for(view(bytes), 90, 99000);
        recover_input_rules(view(bytes), 2);
        bind_elf_imports(bytes.data(), bytes.size(), [&](const std::string&) { return &bytes; });
      }},

@@ -45,6 +45,7 @@ extern "C" __declspec(dllexport) int drive(int count, char** arguments) {
       if (step == "load") std::cout << run(kept.emplace_back(load(name)));
       if (step == "again") std::cout << run(kept.at(std::stoi(name)));
       if (step == "open") std::cout << run(SharedLibrary::open(name));
+      if (step == "preload") SharedLibrary::open(name).preload("part_");
       if (step == "loaded") std::cout << executorch_aoti::is_library_loaded(name);
       if (step == "python") std::cout << executorch_aoti::is_python_process();
       if (step == "leaks") {
