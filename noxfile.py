@@ -333,7 +333,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
-    session.run("lint-imports")
+    session.run("lint-imports", env={"PYTHONPATH": "backends/python"})
     session.run("clang-format", "--dry-run", "--Werror", *native)
     session.run("gersemi", "--check", *cmake)
     session.run("zizmor", "--offline", "--quiet", ".github")

@@ -11,7 +11,7 @@ from pathlib import Path
 BACKENDS = Path(__file__).absolute().parent
 sys.path.insert(0, str(BACKENDS.parent))
 
-from buildkit.data import contract, gpu_code  # noqa: E402
+from buildkit.data import compatibility, contract, gpu_code  # noqa: E402
 
 _NOTICE = "Written by backends/generate.py from buildkit/data/. Make changes there."
 
@@ -74,6 +74,8 @@ def _python() -> Iterator[str]:
     yield f'CUSTOM_INFIX = "{contract.CUSTOM_INFIX}"'
     yield f'SDK_FOLDER = "{contract.SDK_FOLDER}"'
     yield f"REQUEST_FORMAT = {contract.REQUEST_FORMAT}"
+    series = sorted(compatibility.release(row.version) for row in compatibility.TORCH)
+    yield f"TESTED_TORCH = {json.dumps([f'{major}.{minor}' for major, minor in series])}"
     yield f'REPLY_MARK = "{contract.REPLY_MARK}"'
 
 

@@ -58,7 +58,7 @@ def export(kind: str, workload: Workload, folder: Path) -> None:
 
 def _without_checks() -> contextlib.AbstractContextManager[object]:
     """To show what the checks of indices cost. Users cannot turn them off."""
-    return mock.patch("executorch_aoti._export.value_checks.insert", lambda graph: None)
+    return mock.patch("executorch_aoti._export.compile.value_checks.insert", lambda graph: None)
 
 
 def peer(graph: bool) -> Load:

@@ -32,7 +32,7 @@ class Cursor {
   const T* end_;
 };
 
-// One call's arguments, as _export/rewrites/custom.py flattened them, and what they point to.
+// One call's arguments, as _export/passes/user_operators.py flattened them, and what they point to.
 struct Invocation {
   Cursor<AtenTensorHandle> read;
   Cursor<AtenTensorHandle> written;

@@ -6,7 +6,7 @@
 
 namespace executorch_aoti::ops {
 
-// Programs hold these numbers: ACTIVATIONS in _export/operators.py has the same order.
+// Programs hold these numbers: ACTIVATIONS in operators/convolution.py has the same order.
 enum class Activation : int32_t { kNone, kRelu, kRelu6, kSilu, kHardswish, kGelu, kCount };
 
 // NaN passes through each, as in torch.

@@ -1,4 +1,4 @@
-// The C signatures of the exporter's operators that both flavours share. _export/operators.py says
+// The C signatures of the exporter's operators that both flavours share. _export/operators/ says
 // what each computes, and ops/fallback_shims.h defines most.
 #pragma once
 

@@ -1,4 +1,4 @@
-// Products with weights that stay quantised in memory. _export/operators.py has their definition.
+// Products with weights that stay quantised in memory. _export/operators/ has their definition.
 #pragma once
 
 #include "common/elements.h"

@@ -10,7 +10,7 @@ import executorch_aoti
 import pytest
 import torch
 from executorch_aoti import Error, _build
-from executorch_aoti._export import gpus
+from executorch_aoti._export.targets import gpus
 
 from buildkit.binaries.fatbin import DeviceCode, device_code
 from buildkit.programs.payload import read_payload

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from executorch_aoti import Error
-from executorch_aoti._export import toolchain
+from executorch_aoti._export.compile import toolchain
 from torch._inductor import cpp_builder
 from torch.utils import cpp_extension
 

@@ -4,7 +4,7 @@ import executorch_aoti
 import pytest
 import torch
 from executorch_aoti import Error, InputError
-from executorch_aoti._export import methods, tracing
+from executorch_aoti._export.capture import methods, tracing
 from torch import nn
 from torch.export import Dim
 
@@ -151,7 +151,7 @@ def test_programs_of_one_module_share_its_buffers(device, tmp_path):
 
 
 def traced(model, inputs, shapes=None, strict=False):
-    return tracing.trace(methods.methods_of(model, inputs, None, shapes), strict)["forward"]
+    return tracing.trace(methods.methods_of(model, inputs, None, shapes), "cpu", strict)["forward"]
 
 
 class Special(nn.Module):
@@ -161,7 +161,7 @@ class Special(nn.Module):
 
 def test_strict_tracing_rules_out_a_size_at_which_the_model_branches():
     trace = traced(Special(), (torch.ones(3),), ({0: Dim("n", min=1, max=9)},), strict=True)
-    assert [type(each).__name__ for each in trace.conditions] == ["Unequality"]
+    assert [type(each).__name__ for each in trace.trace.small_sizes] == ["Unequality"]
     assert trace.signature["text"] == "(x: float32[n]) -> float32[n] where 1 <= n <= 9"
 
 
@@ -179,11 +179,11 @@ def test_strict_tracing_loses_no_assignment():
     """torch's own trace may drop one to a submodule's buffer."""
     model = traps.Store(traps.Memory())
     try:
-        written = traced(model, (torch.randn(3),), strict=True).written()
+        written = traced(model, (torch.randn(3),), strict=True).written
     except Error as refusal:
         assert "strict=False" in str(refusal)
     else:
-        assert written == traced(model, (torch.randn(3),)).written()
+        assert written == traced(model, (torch.randn(3),)).written
 
 
 def test_sizes_that_a_program_derives_from_another():

@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from executorch_aoti._export import folding, kernels
-from executorch_aoti._export.rewrites import siblings
+from executorch_aoti._compat import triton_kernels
+from executorch_aoti._export.compile import folding, gpu_kernels
+from executorch_aoti._export.passes import merged_linears
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -21,9 +22,9 @@ class Layers(nn.Module):
 def test_only_layers_that_gain_by_it_are_merged():
     model, x = Layers(), torch.randn(2, 8)
     module = torch.export.export(model, (x,)).module()
-    siblings.merge(module.graph)
+    merged_linears.merge(module.graph, None)
     module.recompile()
-    (merged,) = module.graph.find_nodes(op="call_function", target=siblings.linears)
+    (merged,) = module.graph.find_nodes(op="call_function", target=merged_linears.linears)
     assert [weight.target for weight in merged.args[1]] == ["query.weight", "key.weight"]
     torch.testing.assert_close(module(x), model(x))
 
@@ -45,10 +46,10 @@ def ptx():
 
 
 def test_a_kernel_waits_before_it_touches_memory(ptx):
-    changed = kernels.awaiting(ptx)
+    changed = gpu_kernels.awaiting(ptx)
     assert "ld.global.nc" in ptx and "ld.global.nc" not in changed
     assert changed.index("griddepcontrol.wait") < changed.index("ld.global")
-    assert b"executorch_aoti_awaits" in kernels.cubin_of(changed, 90)
+    assert b"executorch_aoti_awaits" in triton_kernels.cubin_of(changed, 90)
 
 
 def folded(function, *weights):

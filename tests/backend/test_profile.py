@@ -8,7 +8,7 @@ import subprocess
 import executorch_aoti
 import pytest
 import torch
-from executorch_aoti._export import marks
+from executorch_aoti._export.compile import kernel_labels
 
 from tests.backend.checks import error, run_python
 
@@ -32,7 +32,9 @@ def test_a_profile_names_kernels_and_layers(device, mobile_float32, tmp_path):
 
 def test_a_layers_name_stays_text(tmp_path):
     name = 'a"); abort(); //\\ ??/ \u00e9\n1'
-    source = f"#include <cstdio>\nint main() {{ std::fputs({marks._literal(name)}, stdout); }}"
+    source = (
+        f"#include <cstdio>\nint main() {{ std::fputs({kernel_labels._literal(name)}, stdout); }}"
+    )
     subprocess.run(
         ["c++", "-xc++", "-", "-o", tmp_path / "show"], input=source.encode(), check=True
     )

@@ -6,7 +6,7 @@ import sys
 import executorch_aoti
 import pytest
 import torch
-from executorch_aoti._export import shelf, staging
+from executorch_aoti._export import staging, weight_files
 from executorch_aoti._running import records
 
 from tests.backend.checks import run
@@ -47,10 +47,10 @@ def test_a_kill_leaves_no_records_that_pass_for_the_old_programs(stateful, chat,
 
 def test_a_folded_weight_waits_on_disk_with_its_layout(tmp_path):
     view = torch.randn(200, 300).t()[7:]
-    digest = shelf.stored(view.untyped_storage())[0]
-    with shelf.kept_in(tmp_path):
-        moved = shelf.moved(view)
+    digest = weight_files.stored(view.untyped_storage())[0]
+    with weight_files.kept_in(tmp_path):
+        moved = weight_files.moved(view)
         assert torch.equal(moved, view) and moved.stride() == view.stride()
         assert moved.untyped_storage() is not view.untyped_storage()
-        key, data = shelf.stored(moved.untyped_storage())
+        key, data = weight_files.stored(moved.untyped_storage())
     assert (key, len(data)) == (digest, 240000) and (tmp_path / digest).exists()

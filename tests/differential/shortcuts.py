@@ -6,7 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import executorch_aoti
-from torch._inductor import cpu_vec_isa
+from torch._inductor import cpp_builder, cpu_vec_isa
 
 
 class _Traced(BaseException):
@@ -14,7 +14,7 @@ class _Traced(BaseException):
 
 
 def export_short_of_lowering(**arguments):
-    stopping = mock.patch("executorch_aoti._export.lowering.lower", side_effect=_Traced)
+    stopping = mock.patch("executorch_aoti._export.pipeline.lower", side_effect=_Traced)
     with tempfile.TemporaryDirectory() as folder, stopping, contextlib.suppress(_Traced):
         executorch_aoti.export(**arguments, folder=folder, device="cpu")
 
@@ -26,7 +26,9 @@ def export_short_of_compiling(device, **arguments):
         sources = []
 
         def compile_nothing(graph, wrapper, kernels, calls, **_):
-            cpu_vec_isa.valid_vec_isa_list()  # As the real one does, and export insists.
+            # As the real one does, and export insists.
+            cpu_vec_isa.valid_vec_isa_list()
+            cpp_builder.CppOptions()
             sources.append(wrapper + kernels)
             return [str(library)]
 

@@ -45,7 +45,7 @@ class LoadedModule {
   bool may_overlap() const { return may_overlap_; }
 
  private:
-  // Our exporter adds this to each module whose kernel it made wait: see _export/kernels.py.
+  // Our exporter adds this to each module whose kernel it made wait: see gpu_kernels.py.
   static constexpr const char* kAwaitsMarker = "executorch_aoti_awaits";
 
   CUmodule module_;

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from executorch_aoti._compat.running import current_stream
 from executorch_aoti._errors import InputError
 
 _DLPACK_CUDA = 2
@@ -52,9 +53,7 @@ def _torch_stream(torch: Any, inputs: Sequence[Any]) -> int:
     """The stream of torch's GPU inputs, or 0. Other frameworks are asked to be ready on it too."""
     for value in inputs if torch is not None else ():
         if isinstance(value, torch.Tensor) and value.is_cuda:
-            # The public current_stream() takes ten times as long.
-            current: int = torch._C._cuda_getCurrentRawStream(value.get_device())
-            return current or _LEGACY_DEFAULT_STREAM
+            return current_stream(value) or _LEGACY_DEFAULT_STREAM
     return 0
 
 

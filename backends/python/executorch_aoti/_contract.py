@@ -9,4 +9,5 @@ SIGNATURE_FORMAT = 1
 CUSTOM_INFIX = "_custom_"
 SDK_FOLDER = "executorch/lib"
 REQUEST_FORMAT = 1
+TESTED_TORCH = ["2.11", "2.12", "2.13", "2.14", "2.15"]
 REPLY_MARK = "buildkit: "

@@ -12,3 +12,7 @@ class ModelError(Error):
 
 class OutOfMemoryError(Error, MemoryError):
     """Device or host memory ran out. Modules that are loaded still work."""
+
+
+class InternalError(Error):
+    """Export failed in a way that it does not know: a fault in it or in torch, not a refusal."""

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from executorch_aoti._compat.running import loaded_trees
 from executorch_aoti._contract import SIGNATURE_FORMAT
 from executorch_aoti._errors import Error, InputError
 
@@ -187,7 +188,7 @@ def _items_by_key(node: Node, value: Any) -> Sequence[Any] | None:
 def _items_in_order(value: Any) -> Sequence[Any] | None:
     if isinstance(value, list | tuple):
         return value
-    pytree = sys.modules.get("torch.utils._pytree")
+    pytree = loaded_trees()
     registered = pytree and pytree.SUPPORTED_NODES.get(type(value))
     return registered.flatten_fn(value)[0] if registered and not isinstance(value, dict) else None
 

@@ -1,6 +1,12 @@
-"""From a PyTorch module to a .pte. Everything that needs torch is in this package."""
+"""From a PyTorch module to a .pte. Start reading at pipeline.py."""
 
-from executorch_aoti._export.partitioner import CudaPartitioner, HostPartitioner
-from executorch_aoti._export.program import export
+from executorch_aoti._compat.releases import refuse_untested_torch
+
+try:
+    from executorch_aoti._export.exporting import export
+    from executorch_aoti._export.partitioner.partitioners import CudaPartitioner, HostPartitioner
+except ImportError:
+    refuse_untested_torch()  # The likely cause, which a missing private name would not tell.
+    raise
 
 __all__ = ["CudaPartitioner", "HostPartitioner", "export"]

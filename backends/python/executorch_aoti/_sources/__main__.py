@@ -9,9 +9,9 @@ from typing import Any
 
 import executorch_aoti
 from executorch_aoti import _build, _requests, _verify
-from executorch_aoti._export import gpus
-from executorch_aoti._export.program import STEPS
-from executorch_aoti._export.settings import Settings
+from executorch_aoti._export.pipeline import STEPS
+from executorch_aoti._export.targets import gpus
+from executorch_aoti._export.targets.settings import Settings
 from executorch_aoti._running import records
 from executorch_aoti._sources import files, pretrained, recipe
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
-from torch.utils._pytree import tree_map_only
 
+from executorch_aoti._compat.trees import tree_map_only
 from executorch_aoti._sources import language
 from executorch_aoti._sources.recipe import Recipe
 

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from executorch_aoti._compat.trees import tree_leaves, tree_map_only
 from executorch_aoti._errors import Error, InputError
-from executorch_aoti._export.program import export
+from executorch_aoti._export import export
 from executorch_aoti._sources.recipe import Recipe
 
 _FROM_FLAGS = {"folder", "device", "architectures", "platform"}

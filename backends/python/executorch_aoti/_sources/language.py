@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from executorch_aoti._errors import InputError
+from executorch_aoti._export.pipeline import STEPS
 from executorch_aoti._sources import caches, chat
 from executorch_aoti._sources.recipe import TOLERANCES, Recipe
 

@@ -13,8 +13,8 @@ import torch
 
 from executorch_aoti._errors import Error, InputError
 from executorch_aoti._export import failures
-from executorch_aoti._export.program import STEPS
-from executorch_aoti._export.settings import Settings
+from executorch_aoti._export.pipeline import STEPS
+from executorch_aoti._export.targets.settings import Settings
 from executorch_aoti._sources import recipe as recipes
 from executorch_aoti._sources.recipe import Recipe
 

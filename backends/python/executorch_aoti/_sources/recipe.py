@@ -9,13 +9,14 @@ from typing import Any
 import numpy
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from executorch_aoti import _signature
+from executorch_aoti._compat.tensors import writes_to
+from executorch_aoti._compat.trees import tree_leaves, tree_map_only
 from executorch_aoti._errors import Error, InputError
-from executorch_aoti._export import failures, staging
-from executorch_aoti._export.methods import Method, methods_of
-from executorch_aoti._export.program import STEPS, export
+from executorch_aoti._export import export, failures, staging
+from executorch_aoti._export.capture.methods import Method, methods_of
+from executorch_aoti._export.pipeline import STEPS
 from executorch_aoti._running import records
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -87,7 +88,7 @@ def _recorded(
 def _eager(model: torch.nn.Module, examples: Any) -> list[Any] | None:
     """As a flat call gives them: the inputs that changed, and then the model's own."""
     args, named = copies = tree_map_only(Tensor, lambda each: each.detach().clone(), examples)
-    versions = [(each, each._version) for each in tree_leaves(copies) if isinstance(each, Tensor)]
+    versions = [(each, writes_to(each)) for each in tree_leaves(copies) if isinstance(each, Tensor)]
     before = _random_states()
     try:
         with torch.no_grad():
@@ -98,7 +99,7 @@ def _eager(model: torch.nn.Module, examples: Any) -> list[Any] | None:
     if not all(map(torch.equal, before, _random_states())):
         STEPS.warning("the model draws random numbers, so its outputs cannot be verified")
         return None
-    return [*(each for each, version in versions if each._version != version), *outputs]
+    return [*(each for each, version in versions if writes_to(each) != version), *outputs]
 
 
 def _random_states() -> list[Tensor]:

@@ -6,7 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from executorch_aoti._export.decompositions.table import TABLE, aten, decomposes
+from executorch_aoti._export.decompositions.rules import Rules, aten
+
+RULES = Rules()
+
 
 _BYTES = (torch.int8, torch.uint8)
 _SHORT_INTEGERS = (*_BYTES, torch.int16)
@@ -29,7 +32,7 @@ def _long_division(a: Any, b: Any) -> tuple[Tensor, Tensor]:
     return whole.to(dtype), (rest + b).where(borrows, rest).to(dtype)
 
 
-@decomposes(aten.div.Tensor_mode, aten.div.Scalar_mode)
+@RULES.replace(aten.div.Tensor_mode, aten.div.Scalar_mode)
 def _(a: Any, b: Any, *, rounding_mode: str | None) -> Any:
     """Inductor floors the rounded quotient, so that 1 // 0.1 is 10. It is 9."""
     if rounding_mode != "floor" or not torch.result_type(a, b).is_floating_point:
@@ -37,12 +40,12 @@ def _(a: Any, b: Any, *, rounding_mode: str | None) -> Any:
     return _long_division(a, b)[0]
 
 
-@decomposes(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+@RULES.replace(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 def _(a: Any, b: Any) -> Any:
     return _long_division(a, b)[1] if torch.result_type(a, b).is_floating_point else NotImplemented
 
 
-@decomposes(aten.pow.Scalar)
+@RULES.replace(aten.pow.Scalar)
 def _(base: Any, exponent: Tensor) -> Any:
     """Integer powers of two, which Inductor leaves to libtorch."""
     dtype = torch.result_type(base, exponent)
@@ -70,10 +73,10 @@ def _in_32_bits(operator: Any, x: Tensor, *arguments: Any, **named: Any) -> Any:
     return result if finds_place else result.to(dtype)
 
 
-TABLE.update({each: partial(_in_32_bits, each) for each in (*_EXTREMES, *_WITH_PLACES, *_TOTALS)})
+RULES.update({each: partial(_in_32_bits, each) for each in (*_EXTREMES, *_WITH_PLACES, *_TOTALS)})
 
 
-@decomposes(aten.any.default, aten.any.dim, aten.any.dims)
+@RULES.replace(aten.any.default, aten.any.dim, aten.any.dims)
 def _(x: Tensor, *arguments: Any, **named: Any) -> Any:
     """Of bytes it is a byte."""
     if x.dtype != torch.uint8:
@@ -81,7 +84,7 @@ def _(x: Tensor, *arguments: Any, **named: Any) -> Any:
     return aten.any(x != 0, *arguments, **named).to(x.dtype)
 
 
-@decomposes(aten.cat.default)
+@RULES.replace(aten.cat.default)
 def _(parts: list[Tensor], dim: int = 0) -> Any:
     """On the host Inductor leaves bytes to libtorch."""
     if not all(each.is_cpu and each.dtype in _BYTES for each in parts):

@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from executorch_aoti._export.decompositions.table import aten, decomposes
+from executorch_aoti._export.decompositions.rules import Rules, aten
+
+RULES = Rules()
 
 
 def _length(differences: Tensor, p: float) -> Tensor:
@@ -17,18 +19,18 @@ def _length(differences: Tensor, p: float) -> Tensor:
     return length
 
 
-@decomposes(aten._cdist_forward.default)
+@RULES.replace(aten._cdist_forward.default)
 def _(first: Tensor, second: Tensor, p: float, compute_mode: Any) -> Tensor:
     return _length(first[..., :, None, :] - second[..., None, :, :], p)
 
 
-@decomposes(aten._pdist_forward.default)
+@RULES.replace(aten._pdist_forward.default)
 def _(x: Tensor, p: float = 2) -> Tensor:
     rows, columns = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
     return _length(x[rows] - x[columns], p)
 
 
-@decomposes(aten.angle.default)
+@RULES.replace(aten.angle.default)
 def _(x: Tensor) -> Tensor:
     turned = (x < 0).to(torch.result_type(x, 1.0)) * math.pi
     return turned.where(x == x, math.nan)

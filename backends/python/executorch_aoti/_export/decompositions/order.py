@@ -8,13 +8,10 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from executorch_aoti._export.decompositions.table import (
-    as_rows,
-    aten,
-    decomposes,
-    from_rows,
-    positions,
-)
+from executorch_aoti._export.decompositions.rules import Rules, as_rows, aten, from_rows, positions
+
+RULES = Rules()
+
 
 Pair = tuple[Tensor, Tensor]
 
@@ -31,14 +28,14 @@ def _numbers(rows: Tensor) -> Tensor:
     return (rows == rows).sum(-1)
 
 
-@decomposes(aten.kthvalue.default)
+@RULES.replace(aten.kthvalue.default)
 def _(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Pair:
     return _ranked(
         x, dim, keepdim, lambda rows: rows.new_full(rows.shape[:-1], k - 1, dtype=torch.long)
     )
 
 
-@decomposes(aten.median.dim)
+@RULES.replace(aten.median.dim)
 def _median(x: Tensor, dim: int, keepdim: bool = False) -> Pair:
     def middle_or_first_nan(rows: Tensor) -> Tensor:
         count = _numbers(rows)
@@ -47,22 +44,22 @@ def _median(x: Tensor, dim: int, keepdim: bool = False) -> Pair:
     return _ranked(x, dim, keepdim, middle_or_first_nan)
 
 
-@decomposes(aten.nanmedian.dim)
+@RULES.replace(aten.nanmedian.dim)
 def _nanmedian(x: Tensor, dim: int, keepdim: bool = False) -> Pair:
     return _ranked(x, dim, keepdim, lambda rows: (_numbers(rows) - 1) // 2)
 
 
-@decomposes(aten.median.default)
+@RULES.replace(aten.median.default)
 def _(x: Tensor) -> Tensor:
     return _median(x.reshape(-1), 0)[0] if x.numel() else x.new_full((), math.nan)
 
 
-@decomposes(aten.nanmedian.default)
+@RULES.replace(aten.nanmedian.default)
 def _(x: Tensor) -> Tensor:
     return _nanmedian(x.reshape(-1), 0)[0] if x.numel() else x.new_full((), math.nan)
 
 
-@decomposes(aten.mode.default)
+@RULES.replace(aten.mode.default)
 def _(x: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
     def end_of_longest_run(rows: Tensor) -> Tensor:
         ends = positions(rows, rows.shape[-1])
@@ -90,7 +87,7 @@ def _search(rows: Tensor, values: Tensor, right: bool) -> Tensor:
     return found
 
 
-@decomposes(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
+@RULES.replace(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
 def searchsorted(
     rows: Tensor,
     values: Any,
@@ -107,7 +104,7 @@ def searchsorted(
     return found.to(torch.int32 if out_int32 else torch.long).contiguous()
 
 
-@decomposes(aten.bucketize.Tensor, aten.bucketize.Scalar)
+@RULES.replace(aten.bucketize.Tensor, aten.bucketize.Scalar)
 def _(x: Any, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
     return searchsorted(boundaries, x, out_int32=out_int32, right=right)
 
@@ -133,24 +130,24 @@ def _running(x: Tensor, dim: int, beats: Callable[[Tensor, Tensor], Tensor]) -> 
     return from_rows(values, x, dim), from_rows(places, x, dim)
 
 
-@decomposes(aten.cummax.default)
+@RULES.replace(aten.cummax.default)
 def _(x: Tensor, dim: int) -> Pair:
     return _running(x, dim, torch.ge)
 
 
-@decomposes(aten.cummin.default)
+@RULES.replace(aten.cummin.default)
 def _(x: Tensor, dim: int) -> Pair:
     return _running(x, dim, torch.le)
 
 
-@decomposes(aten.logcumsumexp.default)
+@RULES.replace(aten.logcumsumexp.default)
 def _(x: Tensor, dim: int) -> Tensor:
     rows = as_rows(x, dim).to(torch.promote_types(x.dtype, torch.float32))
     (sums,) = _scan(lambda earlier, later: [torch.logaddexp(earlier[0], later[0])], rows)
     return from_rows(sums.to(x.dtype), x, dim)
 
 
-@decomposes(aten.var_mean.correction)
+@RULES.replace(aten.var_mean.correction)
 def _(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
     """Inductor gives 0 for the mean of nothing."""
     if not statically_known_true(x.numel() == 0):

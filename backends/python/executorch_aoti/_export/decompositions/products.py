@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from executorch_aoti._export.decompositions.table import aten, decomposes, positions
+from executorch_aoti._export.decompositions.rules import Rules, aten, positions
+
+RULES = Rules()
 
 
 def _plus(product: Tensor, addend: Tensor, beta: float, alpha: float) -> Tensor:
@@ -25,26 +27,26 @@ def multiply_elementwise(first: Tensor, second: Tensor) -> Tensor:
     return (first[..., None] * second[..., None, :, :]).sum(-2, dtype=first.dtype)
 
 
-@decomposes(aten.mm.default, aten.bmm.default)
+@RULES.replace(aten.mm.default, aten.bmm.default)
 def _(first: Tensor, second: Tensor) -> Any:
     return NotImplemented if first.is_floating_point() else multiply_elementwise(first, second)
 
 
-@decomposes(aten.addmm.default, aten.baddbmm.default)
+@RULES.replace(aten.addmm.default, aten.baddbmm.default)
 def _(addend: Tensor, first: Tensor, second: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
     if first.is_floating_point():
         return NotImplemented
     return _plus(first @ second, addend, beta, alpha)
 
 
-@decomposes(aten.addbmm.default)
+@RULES.replace(aten.addbmm.default)
 def _(
     addend: Tensor, first: Tensor, second: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     return _plus(first.transpose(0, 1).flatten(1) @ second.flatten(0, 1), addend, beta, alpha)
 
 
-@decomposes(aten._trilinear.default)
+@RULES.replace(aten._trilinear.default)
 def _(
     first: Tensor,
     second: Tensor,
@@ -63,7 +65,7 @@ def _(
     return product.sum(summed)
 
 
-@decomposes(aten._grouped_mm.default)
+@RULES.replace(aten._grouped_mm.default)
 def grouped_mm(
     first: Tensor, second: Tensor, offs: Any = None, bias: Any = None, out_dtype: Any = None
 ) -> Any:

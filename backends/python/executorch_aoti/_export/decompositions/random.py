@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from executorch_aoti._export.decompositions.table import aten, decomposes
+from executorch_aoti._export.decompositions.rules import Rules, aten
+
+RULES = Rules()
 
 
 def _uniform(like: Tensor) -> Tensor:
@@ -36,20 +38,20 @@ def _drawing(distribution: Any) -> Any:
 
 
 for _operator, _distribution in _DISTRIBUTIONS.items():
-    decomposes(_operator)(_drawing(_distribution))
+    RULES.replace(_operator)(_drawing(_distribution))
 
 
-@decomposes(aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor)
+@RULES.replace(aten.normal.Tensor_float, aten.normal.float_Tensor, aten.normal.Tensor_Tensor)
 def _(mean: Any, std: Any = 1.0, *, generator: Any = None) -> Tensor:
     centre: Tensor = mean + 0 * std
     return torch.add(centre, (std * _normal(centre)).to(centre.dtype))
 
 
-@decomposes(aten.normal.float_float)
+@RULES.replace(aten.normal.float_float)
 def _(mean: float, std: float, size: list[int], *, generator: Any = None, **options: Any) -> Tensor:
     return mean + std * torch.randn(size, **options)
 
 
-@decomposes(aten.randperm.default)
+@RULES.replace(aten.randperm.default)
 def _(n: int, *, dtype: Any = torch.long, device: Any = None, **_: Any) -> Tensor:
     return torch.randint(0, 2**31, (n,), device=device).sort(stable=True)[1].to(dtype or torch.long)

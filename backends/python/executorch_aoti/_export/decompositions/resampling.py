@@ -8,7 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from executorch_aoti._export.decompositions.table import aten, decomposes, positions
+from executorch_aoti._compat.tensors import (
+    suggest_memory_format,
+)
+from executorch_aoti._export.decompositions.rules import Rules, aten, positions
+
+RULES = Rules()
+
 
 Filter = Callable[[Tensor], Tensor]  # Of a distance, in source pixels when enlarging.
 
@@ -58,12 +64,12 @@ def _resize(
     x = image.to(torch.promote_types(image.dtype, torch.float32))
     for size, factor in ((output_size[1], scales_w), (output_size[0], scales_h)):
         x = _resize_rows(x, size, align_corners, factor, weigh, radius).transpose(-1, -2)
-    layout = torch._prims_common.suggest_memory_format(image)
+    layout = suggest_memory_format(image)
     return x.to(image.dtype).contiguous(memory_format=layout)
 
 
-decomposes(aten._upsample_bilinear2d_aa.default)(functools.partial(_resize, _triangle, 1))
-decomposes(aten._upsample_bicubic2d_aa.default)(functools.partial(_resize, _cubic, 2))
+RULES.replace(aten._upsample_bilinear2d_aa.default)(functools.partial(_resize, _triangle, 1))
+RULES.replace(aten._upsample_bicubic2d_aa.default)(functools.partial(_resize, _cubic, 2))
 
 _LINEAR, _NEAREST = 0, 1
 _ZEROS, _BORDER, _REFLECTION = 0, 1, 2
@@ -79,7 +85,7 @@ def _source(coordinate: Tensor, size: Any, padding: int, aligned: bool) -> Tenso
     return place if padding == _ZEROS else place.clamp(0, size - 1)
 
 
-@decomposes(aten.grid_sampler_3d.default)
+@RULES.replace(aten.grid_sampler_3d.default)
 def _(volume: Tensor, grid: Tensor, mode: int, padding: int, aligned: bool) -> Any:
     if mode not in (_LINEAR, _NEAREST):
         return NotImplemented

@@ -7,15 +7,19 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from executorch_aoti._compat import symbols
 from executorch_aoti._export.decompositions.assertions import require
 from executorch_aoti._export.decompositions.order import searchsorted
-from executorch_aoti._export.decompositions.table import aten, decomposes, positions
-from executorch_aoti._export.operators import checked
+from executorch_aoti._export.decompositions.rules import Rules, aten, positions
+from executorch_aoti._export.operators.checks import checked
+
+RULES = Rules()
+
 
 _MASKS = (torch.bool, torch.uint8)
 
 
-@decomposes(aten.index.Tensor)
+@RULES.replace(aten.index.Tensor)
 def _(x: Tensor, indices: list[Tensor | None]) -> Any:
     if not any(each is not None and each.dtype in _MASKS for each in indices):
         return NotImplemented
@@ -25,13 +29,13 @@ def _(x: Tensor, indices: list[Tensor | None]) -> Any:
     return aten.index.Tensor(x, places)
 
 
-@decomposes(aten.masked_select.default)
+@RULES.replace(aten.masked_select.default)
 def _(x: Tensor, mask: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
     return x.reshape(-1)[mask.reshape(-1).nonzero()[:, 0]]
 
 
-@decomposes(aten.nonzero_static.default)
+@RULES.replace(aten.nonzero_static.default)
 def _(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     if not x.dim() or statically_known_true(x.numel() == 0):
         return x.new_full((size, x.dim()), fill_value, dtype=torch.long)
@@ -57,7 +61,7 @@ def _range_of(x: Tensor, lowest: float, highest: float, margin: float) -> tuple[
     return low - margin * (low == high), high + margin * (low == high)
 
 
-@decomposes(aten.histc.default)
+@RULES.replace(aten.histc.default)
 def _(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     values = x.to(
         torch.promote_types(x.dtype, torch.float32) if x.is_floating_point() else torch.double
@@ -68,7 +72,7 @@ def _(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     return _count(places, is_inside, torch.ones_like(places), bins).to(x.dtype)
 
 
-@decomposes(aten.index_add.default)
+@RULES.replace(aten.index_add.default)
 def _(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Any:
     """Inductor has no sums of bfloat16 in place."""
     if x.dtype != torch.bfloat16:
@@ -76,7 +80,7 @@ def _(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -
     return x.float().index_add(dim, index, source.float(), alpha=alpha).to(x.dtype)
 
 
-@decomposes(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+@RULES.replace(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def _(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     """torch 2.11 writes in place, unless `x` is contiguous."""
     if not x.dim():
@@ -85,7 +89,7 @@ def _(x: Tensor, dim: int, index: Tensor, value: Any) -> Any:
     return aten.index_put(x, [*[None] * (dim % x.dim()), index.reshape(-1)], filling)
 
 
-@decomposes(aten.index_reduce.default)
+@RULES.replace(aten.index_reduce.default)
 def _(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -94,12 +98,12 @@ def _(
     return x.scatter_reduce(dim, places, source, reduce, include_self=include_self)
 
 
-@decomposes(aten.repeat_interleave.Tensor)
+@RULES.replace(aten.repeat_interleave.Tensor)
 def _(repeats: Tensor, *, output_size: Any = None) -> Tensor:
     ends = checked(repeats, 0, 2**31 - 1, "a count for repeat_interleave").cumsum(0)
     if output_size is None:
         output_size = ends[-1].item()
-        torch._check(output_size >= 0)
+        symbols.assume(output_size >= 0)
     else:
         require(repeats.sum() == output_size, "the repeats do not add up to output_size")
     return searchsorted(ends, positions(repeats, output_size), right=True).to(repeats.dtype)
@@ -118,7 +122,7 @@ def _asked(result: Tensor, is_asked: bool) -> Tensor:
     return result if is_asked else result.new_empty(0)
 
 
-@decomposes(aten.unique_consecutive.default)
+@RULES.replace(aten.unique_consecutive.default)
 def _(x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: Any = None) -> Any:
     if dim is not None:
         return NotImplemented
@@ -126,7 +130,7 @@ def _(x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim:
     return values, _asked(runs.reshape(x.shape), return_inverse), _asked(counts, return_counts)
 
 
-@decomposes(aten._unique2.default)
+@RULES.replace(aten._unique2.default)
 def _(
     x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:

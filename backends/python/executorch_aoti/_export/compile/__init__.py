@@ -1,0 +1,1 @@
+"""Stage 4: from an ATen module to a library, with AOTInductor."""

@@ -1,0 +1,1 @@
+"""The way in from ExecuTorch's own lowering."""

@@ -1,0 +1,114 @@
+"""Attention goes to the fused kernels where they fit. What is left is decomposed."""
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+from executorch_aoti._export.graphs.nodes import (
+    constant_value,
+    named_arguments,
+    redirect,
+)
+from executorch_aoti._export.operators.attention import attention
+from executorch_aoti._export.passes.context import Context
+
+aten = torch.ops.aten
+
+# These limits are the shim's: see cuda/shims/attention.cuh.
+_MAX_TENSOR_CORE_WIDTH = 128
+_MAX_WIDTH = 256
+_MAX_ROWS_WITHOUT_TENSOR_CORES = 16
+
+
+def rewrite(graph: Graph, context: Context) -> None:
+    for node in graph.find_nodes(
+        op="call_function", target=aten.scaled_dot_product_attention.default
+    ):
+        _rewrite(node, has_tensor_cores=context.architecture >= 80)
+
+
+def _rewrite(node: Node, has_tensor_cores: bool) -> None:
+    given = named_arguments(node)
+    query, key, value = (given[name].meta["val"] for name in ("query", "key", "value"))
+    if given["dropout_p"] or not _fits(has_tensor_cores, query, key, value):
+        return
+    sources = [_before_repeating(given["key"]), _before_repeating(given["value"])]
+    if not _fits(has_tensor_cores, query, *(source.meta["val"] for source in sources)):
+        sources = [given["key"], given["value"]]
+    scale = query.shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
+    mask, causal = _without_trivial_mask(given["attn_mask"], given["is_causal"], query, key)
+    redirect(
+        node,
+        attend,
+        query=given["query"],
+        key=sources[0],
+        value=sources[1],
+        mask=mask,
+        causal=causal,
+        scale=float(scale),
+    )
+
+
+def _fits(has_tensor_cores: bool, query: Tensor, key: Tensor, value: Tensor) -> bool:
+    if not query.dim() == key.dim() == value.dim() == 4:
+        return False
+    batch, heads, rows, width = query.shape
+    agree = (
+        key.shape[0] == batch,
+        value.shape[0] == batch,
+        key.shape[1] == value.shape[1],
+        heads % key.shape[1] == 0,
+        value.shape[3] == width,
+    )
+    if not isinstance(width, int) or width % 8 or not all(map(statically_known_true, agree)):
+        return False
+    is_half = query.dtype in (torch.float16, torch.bfloat16)
+    if is_half and width <= _MAX_TENSOR_CORE_WIDTH and has_tensor_cores:
+        return True
+    few_rows = statically_known_true(rows <= _MAX_ROWS_WITHOUT_TENSOR_CORES)
+    return few_rows and width <= _MAX_WIDTH and (is_half or query.dtype == torch.float32)
+
+
+def _without_trivial_mask(
+    mask: Node | None, causal: bool, query: Tensor, key: Tensor
+) -> tuple[Node | None, bool]:
+    """When traced, transformers builds a mask even where it hides nothing, or only the future."""
+    value = None if mask is None else constant_value(mask)
+    if value is None or value.dtype != torch.bool:
+        return mask, causal
+    if value.all():
+        return None, causal
+    is_whole = statically_known_true(
+        sym_eq(tuple(value.shape[-2:]), (query.shape[2], key.shape[2]))
+    )
+    if is_whole and torch.equal(value, torch.ones_like(value).tril()):
+        return None, True
+    return mask, causal
+
+
+def _before_repeating(node: Node) -> Node:
+    """Look through `repeat_interleave` or `x[:, :, None].expand().reshape()`, which share heads."""
+    if node.target is aten.repeat_interleave.self_int:
+        return node.all_input_nodes[0] if named_arguments(node)["dim"] in (1, -3) else node
+    source = node
+    for wanted in (aten.reshape.default, aten.expand.default, aten.unsqueeze.default):
+        if source.target is not wanted:
+            return node
+        last, source = source, source.all_input_nodes[0]
+        while source.target in (aten.clone.default, aten.alias.default):
+            source = source.all_input_nodes[0]
+    before, after = source.meta["val"], node.meta["val"]
+    if last.args[1] != 2 or before.dim() != 4:
+        return node
+    expanded = node.all_input_nodes[0].meta["val"].shape
+    same = [after.shape[d] == before.shape[d] for d in (0, 2, 3)] + [expanded[1] == before.shape[1]]
+    same.append(after.shape[1] == expanded[1] * expanded[2])
+    return source if all(map(statically_known_true, same)) else node
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor:
+    out: Tensor = attention(query, key, value, mask, causal, scale)
+    return out.transpose(1, 2)

@@ -1,0 +1,1 @@
+"""What an export is for: its device, its GPUs and its operating system."""
