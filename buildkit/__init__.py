@@ -6,8 +6,6 @@ This file and the entry scripts keep to syntax that any Python can read.
 
 import sys
 
-__version__ = "0.1.0"
-
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
 

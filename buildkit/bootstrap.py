@@ -16,8 +16,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from buildkit.base import console, locations
-from buildkit.base.errors import BuildkitError, Refusal, StepError
+from buildkit.base import console, full_disk, locations
+from buildkit.base.errors import BuildkitError, Refusal, StepError, unwritable_cache
 from buildkit.base.project import project_table
 
 REQUIREMENTS = (
@@ -98,13 +98,15 @@ def _fetch(missing: Sequence[str], folder: Path, sources: argparse.Namespace) ->
     if sources.wheelhouse:
         options += ["--find-links", Path(sources.wheelhouse).absolute().as_uri()]
     options += ["--no-index"] * sources.offline + ["--no-deps"] * sources.no_deps
+    variables = {**os.environ, **WITHOUT_PINS, **locations.writable_cache_home()}
+    variables |= {"PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"}
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         staged = Path(scratch, "packages")
         for command in _install_commands():
             done = subprocess.run(
                 [*command, "--target", str(staged), *options, *missing],
-                env={**os.environ, **WITHOUT_PINS, "PIP_USER": "0", "PIP_REQUIRE_VIRTUALENV": "0"},
+                env=variables,
                 capture_output=True,
                 text=True,
                 errors="replace",
@@ -112,6 +114,8 @@ def _fetch(missing: Sequence[str], folder: Path, sources: argparse.Namespace) ->
             if done.returncode == 0:
                 break
         else:
+            if full_disk.is_the_cause(done.stderr):
+                raise full_disk.error("fetch buildkit's own dependencies", done.stderr)
             raise StepError(
                 f"Could not fetch buildkit's own dependencies: {', '.join(missing)}.",
                 "Check the network and pip's index settings and login. With no network, pass "
@@ -160,6 +164,8 @@ def _sources(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def ensure_dependencies(argv: Sequence[str]) -> None:
+    if locations.CARRIED_DEPENDENCIES.is_dir():
+        sys.path.insert(0, str(locations.CARRIED_DEPENDENCIES))
     # An interrupted install may have left this very environment's copies half written.
     distrust = locations.journal(Path(sys.prefix)).exists() and not _sources(argv).no_deps
     wanted = requirements_for(sys.version_info[:2])
@@ -183,14 +189,14 @@ def ensure_dependencies(argv: Sequence[str]) -> None:
     sys.path.insert(0, str(folder))
 
 
-def main(argv: Sequence[str]) -> int:
+def main(argv: Sequence[str] | None = None) -> int:
     """The command line, for a Python that may have nothing installed."""
+    argv = sys.argv[1:] if argv is None else argv
     try:
         try:
             ensure_dependencies(argv)
         except OSError as error:
-            fix = "Point BUILDKIT_CACHE_DIR at a writable folder with free space."
-            raise StepError(f"Could not write to the cache: {error}", fix) from error
+            raise unwritable_cache(error) from error
     except BuildkitError as error:
         console.show_error(error, as_json="--json" in argv)
         return error.exit_status

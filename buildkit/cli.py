@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
-from buildkit import __version__
-from buildkit.base import console
+from buildkit.base import console, full_disk
 from buildkit.base.errors import BuildkitError, StepError, UsageError
+from buildkit.base.version import VERSION
 from buildkit.commands import COMMANDS
 from buildkit.commands._project import options_of, with_project
 
@@ -33,7 +33,7 @@ def command_parser(name: str) -> argparse.ArgumentParser:
 
 def _top_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="buildkit", description="ExecuTorch with a delegate for this machine.")
-    parser.add_argument("--version", action="version", version=f"buildkit {__version__}")
+    parser.add_argument("--version", action="version", version=f"buildkit {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
@@ -54,6 +54,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return with_project(parser, argv[1:], parser.parse_args(argv[1:]))
 
 
+def _explained(error: OSError) -> StepError:
+    message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return full_disk.error("write a file", message)
+    return StepError(
+        message, "Check that path and its permissions, then run the same command again."
+    )
+
+
 def _run(argv: Sequence[str]) -> int:
     try:
         arguments = _parse(argv)
@@ -61,10 +70,7 @@ def _run(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         return 1
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        fix = "Free some space" if full else "Check that path and its permissions"
-        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-        raise StepError(message, f"{fix}, then run the same command again.") from error
+        raise _explained(error) from error
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 set(destination lib/cmake/ExecuTorchAoti)
 configure_file(ExecuTorchAotiConfig.cmake.in ExecuTorchAotiConfig.cmake @ONLY)
-write_basic_package_version_file(ExecuTorchAotiConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(ExecuTorchAotiConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(EXPORT ExecuTorchAotiTargets NAMESPACE executorch_aoti:: DESTINATION ${destination})
 install(
   FILES

@@ -3,13 +3,13 @@
 import io
 import json
 import os
-import re
 import sys
 import textwrap
 from typing import TextIO
 
 from buildkit.base.errors import BuildkitError
 from buildkit.base.invocation import as_typed
+from buildkit.base.redaction import redacted
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
@@ -28,24 +28,29 @@ def styled(text: str, style: str, stream: TextIO) -> str:
     return text
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s\"]+@", "****@", text)
-
-
 def say(text: str = "", stream: TextIO | None = None) -> None:
-    print(as_typed(without_credentials(text)), file=stream or sys.stdout, flush=True)
+    print(as_typed(text), file=stream or sys.stdout, flush=True)
 
 
 def show_json(document: object) -> None:
     say(json.dumps(document, indent=2))
 
 
+def report(text: str, stream: TextIO | None = None) -> None:
+    """For a text that may quote the URL of an index."""
+    say(redacted(text), stream)
+
+
+def report_json(document: object) -> None:
+    report(json.dumps(document, indent=2))
+
+
 def show_error(error: BuildkitError, *, as_json: bool = False) -> None:
-    say(f"{styled('error:', 'red', sys.stderr)} {error.message}", sys.stderr)
+    report(f"{styled('error:', 'red', sys.stderr)} {error.message}", sys.stderr)
     if error.details:
-        say(textwrap.indent(error.details, "    "), sys.stderr)
+        report(textwrap.indent(error.details, "    "), sys.stderr)
     fix = error.fix.replace("\n", "\n     ")
-    say(f"{styled('fix:', 'green', sys.stderr)} {fix}", sys.stderr)
+    report(f"{styled('fix:', 'green', sys.stderr)} {fix}", sys.stderr)
     if as_json:
         details = {"details": error.details} if error.details else {}
-        show_json({"error": {"message": error.message, "fix": error.fix, **details}})
+        report_json({"error": {"message": error.message, "fix": error.fix, **details}})

@@ -1,5 +1,7 @@
 """The failures that a user is meant to see. Each has a cause, a fix and an exit status."""
 
+from buildkit.base.locations import cache_root
+
 RENEW_LOGIN = (
     "Renew the password or token: it is in the URL of the index or proxy, in ~/.netrc, in your "
     "keyring, or in uv's UV_INDEX_<NAME>_PASSWORD."
@@ -34,3 +36,8 @@ class Refusal(BuildkitError):
     """This machine or program cannot be served."""
 
     exit_status = 3
+
+
+def unwritable_cache(error: OSError) -> StepError:
+    fix = "Point BUILDKIT_CACHE_DIR at a writable folder with free space."
+    return StepError(f"Could not write to the cache, {cache_root()}: {error.strerror}.", fix)

@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-# A checkout puts no `buildkit` on PATH, and an installed copy has no scripts.
+# Before an install there is no `buildkit` on PATH, and an installed copy has no scripts.
 _INSTALLED = Path(sys.argv[0]).stem == "buildkit"
 COMMAND = "buildkit" if _INSTALLED else "python -m buildkit"
 INSTALL = "buildkit install" if _INSTALLED else "python install_executorch.py"

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
-_PACKAGE = Path(__file__).absolute().parents[1]
-_CARRIED_SOURCES = _PACKAGE / "sources"
+PACKAGE = Path(__file__).absolute().parents[1]
+_CARRIED_SOURCES = PACKAGE / "sources"
+CARRIED_DEPENDENCIES = PACKAGE / "dependencies"  # only in a copy that an install made
 
 
 def absolute(path: str | Path, base: Path = Path()) -> Path:
@@ -20,7 +21,7 @@ def is_checkout() -> bool:
 
 def source_root() -> Path:
     """The CMake project: a copy inside an installed buildkit, or else the checkout."""
-    return _PACKAGE.parent if is_checkout() else _CARRIED_SOURCES
+    return PACKAGE.parent if is_checkout() else _CARRIED_SOURCES
 
 
 def local_path(location: str) -> Path | None:
@@ -46,11 +47,26 @@ def located(locations: Iterable[str], base: Path = Path()) -> tuple[str, ...]:
     return tuple(each if "://" in each else str(absolute(each, base)) for each in locations)
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
+
+
+def _cache_home() -> Path:
+    return absolute(
+        os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME") or "~/.cache"
+    )
+
+
 def cache_root() -> Path:
-    if chosen := os.environ.get("BUILDKIT_CACHE_DIR"):
-        return absolute(chosen)
-    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
-    return absolute(base or "~/.cache") / "buildkit"
+    chosen = os.environ.get("BUILDKIT_CACHE_DIR")
+    return absolute(chosen) if chosen else _cache_home() / "buildkit"
+
+
+def writable_cache_home() -> dict[str, str]:
+    """For uv and compiler caches, which fail where the home cannot be written: a place in ours."""
+    folder = nearest_existing(_cache_home())
+    is_writable = folder.is_dir() and os.access(folder, os.W_OK)
+    return {} if is_writable else {"XDG_CACHE_HOME": str(cache("others"))}
 
 
 def cache(kind: str) -> Path:

@@ -4,7 +4,7 @@ from urllib.parse import unquote, urlsplit
 
 
 def filename_of(url: str) -> str:
-    return unquote(url.partition("#")[0].rpartition("/")[2])
+    return unquote(urlsplit(url).path.rpartition("/")[2])
 
 
 def without_login(url: str) -> str:

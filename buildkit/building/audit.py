@@ -12,10 +12,11 @@ from pathlib import Path, PurePosixPath
 
 from buildkit.base.errors import StepError
 from buildkit.binaries import libraries
-from buildkit.binaries.binary import Binary, Version, is_binary, read_binary
+from buildkit.binaries.binary import Binary, Version, is_binary, newest, read_binary
 from buildkit.binaries.cursor import Malformed, map_file
 from buildkit.binaries.fatbin import DeviceCode, device_code
 from buildkit.binaries.wording import printable, some
+from buildkit.building import manylinux
 from buildkit.data.contract import CUDA_FOLDERS, DISTRIBUTION, SDK_FOLDER
 
 MAX_BINARY_BYTES = 1 << 30
@@ -202,7 +203,9 @@ def _exported_symbols(wheel: Contents) -> Iterator[str]:
 
 def _runtime_floors(wheel: Contents) -> Iterator[str]:
     for member in wheel.members:
-        for shortfall in libraries.shortfalls(libraries.floors([member.binary]), wheel.limits):
+        needed = member.binary.versions_needed
+        floors = {family: newest(family, needed) for family in wheel.limits}
+        for shortfall in libraries.shortfalls(floors, wheel.limits):
             yield f"{member.name} {shortfall}"
 
 
@@ -248,9 +251,8 @@ def _members(path: Path) -> Iterator[Member]:
 def _limits(path: Path, prefix: Path | None) -> dict[str, Version]:
     """What this machine has; and no more than a manylinux tag promises to need."""
     limits = libraries.provided_versions(prefix)
-    if tag := re.search(r"manylinux_(\d+)_(\d+)", path.name):
-        promised = (int(tag[1]), int(tag[2]))
-        limits["GLIBC"] = min(promised, limits.get("GLIBC", promised))
+    for family, promised in manylinux.promised(path.name).items():
+        limits[family] = min(promised, limits.get(family, promised))
     return limits
 
 

@@ -89,6 +89,7 @@ def _variables(plan: Plan, python: str, tools: Path | None) -> dict[str, str]:
         variables["CUDAHOSTCXX"] = ""  # CMake would prefer it to the plan's choice
     folders = [*([tools / "bin", tools / "Scripts"] if tools else []), Path(python).parent]
     return variables | {
+        **locations.writable_cache_home(),
         "PATH": os.pathsep.join(
             (*map(str, folders), variables.get("PATH") or os.environ.get("PATH", ""))
         ),

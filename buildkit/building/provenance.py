@@ -21,7 +21,7 @@ def _nvidias(plan: Plan, machine: Machine, packages: Mapping[str, str]) -> list[
     if plan.cuda is None:
         return []
     major = compatibility.release(plan.cuda.version)[0]
-    cublas, cudnn, nvrtc = compatibility.VENDOR_WHEELS[major]
+    cublas, cudnn, nvrtc = plan.cuda.vendor_wheels
     has_cublas, has_cudnn = (Requirement(each).name in packages for each in (cublas, cudnn))
     wheels = [cublas, cudnn, nvrtc] if has_cudnn else [cublas] * has_cublas
     return wheels + [compatibility.CUDART_WHEELS[major]] * (machine.system.os == "windows")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from buildkit.base import console, locations
 from buildkit.base.errors import UsageError
-from buildkit.base.invocation import COMMAND, nearby, quoted
+from buildkit.base.invocation import nearby, quoted
 from buildkit.commands import _flags as flags
 from buildkit.data import summaries
 from buildkit.data.facts import Machine
@@ -42,12 +42,15 @@ def _next_commands(outcome: Outcome) -> list[str]:
     prefix = Path(outcome.plan.environment)
     activation = _activation(prefix)
     if outcome.verified is None:
-        return [*activation, f"{COMMAND} verify --program DIR   # a program exported on Linux"]
+        return [*activation, "buildkit verify --program DIR   # a program exported on Linux"]
     if outcome.plan.torch is None:
-        return [*activation, 'python -c "import executorch_aoti; help(executorch_aoti.load)"']
-    example = locations.source_root() / "examples/minilm.py"
-    if example.is_file() and "transformers" in probe_python(prefix).packages:
-        return [*activation, f"python {quoted(nearby(example))}"]
+        return [*activation, "buildkit run DIR   # the folder of an exported model"]
+    if "transformers" in probe_python(prefix).packages:
+        return [
+            *activation,
+            "buildkit export hf:HuggingFaceTB/SmolLM2-135M-Instruct out",
+            'buildkit run out --prompt "Why is the sky blue?"',
+        ]
     return [*activation, 'python -c "import executorch_aoti; help(executorch_aoti.export)"']
 
 
@@ -109,7 +112,7 @@ def carry_out(arguments: argparse.Namespace, options: Options) -> int:
             "seconds": {step.name: round(step.seconds, 2) for step in progress.steps},
             "log": str(progress.log.path),
         }
-        console.show_json(outcome.plan.to_document() | result)
+        console.report_json(outcome.plan.to_document() | result)
     return 0
 
 

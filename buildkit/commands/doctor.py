@@ -21,9 +21,9 @@ add_arguments = plan.add_arguments
 
 def _show(name: str, finding: Finding, stream: TextIO) -> None:
     verdict = console.styled(f"{finding.verdict:<8}", _STYLES[finding.verdict], stream)
-    console.say(f"{verdict}{name:<16}{finding.message}", stream)
+    console.report(f"{verdict}{name:<16}{finding.message}", stream)
     for text in filter(None, (finding.details, finding.fix and f"fix: {finding.fix}")):
-        console.say(textwrap.indent(text, " " * 24), stream)
+        console.report(textwrap.indent(text, " " * 24), stream)
 
 
 def _user() -> str:
@@ -43,5 +43,5 @@ def run(arguments: argparse.Namespace) -> int:
         _show(name, finding, flags.report_stream(arguments))
     if arguments.json:
         checks = [{"name": name, **dataclasses.asdict(each)} for name, each in findings.items()]
-        console.show_json(anonymous(to_document(machine) | {"checks": checks}, _user()))
+        console.report_json(anonymous(to_document(machine) | {"checks": checks}, _user()))
     return Refusal.exit_status if any(each.verdict == "fail" for each in findings.values()) else 0

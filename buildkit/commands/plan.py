@@ -34,11 +34,11 @@ def _show(plan: Plan) -> None:
         rows["cmake"] = " ".join(f"-D{name}={value}" for name, value in plan.cmake.defines.items())
         rows["verify on"] = plan.verify_on
     for name, text in rows.items():
-        console.say(f"{name:<13}{text}")
-    console.say("\nWhy:")
+        console.report(f"{name:<13}{text}")
+    console.report("\nWhy:")
     for reason in plan.reasons:
         bullet = "  ! " if reason in plan.warnings else "  - "
-        console.say(
+        console.report(
             textwrap.fill(
                 reason,
                 100,
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
         machine, plan = survey.plan_with_indexes(machine, options)
     check_disks(machine, plan)
     if arguments.json:
-        console.show_json(plan.to_document())
+        console.report_json(plan.to_document())
     else:
         _show(plan)
     return 0

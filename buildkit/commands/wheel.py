@@ -24,5 +24,5 @@ def run(arguments: argparse.Namespace) -> int:
     progress.say(f"\nNext: {COMMAND} install --runtime --wheelhouse {quoted(arguments.folder)}")
     if arguments.json:
         about = {"wheel": str(built.wheel), "sha256": sha256_of(built.wheel)}
-        console.show_json(built.plan.to_document() | about | {"record": vars(built.record)})
+        console.report_json(built.plan.to_document() | about | {"record": vars(built.record)})
     return 0

@@ -74,5 +74,5 @@ def run(arguments: argparse.Namespace) -> int:
     )
     progress.say("\nTo install from it, add to the same flags: --offline --wheelhouse DIR")
     if arguments.json:
-        console.show_json(plan.to_document() | {"wheels": [wheel.name for wheel in wheels]})
+        console.report_json(plan.to_document() | {"wheels": [wheel.name for wheel in wheels]})
     return 0

@@ -29,6 +29,8 @@ OLDEST_COMPILER = {"gcc": 9, "clang": 10, "msvc": 1929}
 OLDEST_MSVC_FOR_CUDA = 1930
 # Built where no GPU says otherwise, as far as the toolkit has them. sm_80 code runs on 86 and 89.
 DEFAULT_ARCHITECTURES = (80, 90, 100, 120)
+# These GPUs share a chip or a module with an Arm processor: Jetson, DRIVE and GB10.
+ARM_ONLY_ARCHITECTURES = (53, 62, 72, 87, 101, 110, 121)
 # Code from any toolkit of a major version runs on this driver or a newer one.
 DRIVER_FLOOR = {12: 525, 13: 580}
 # Triton compiles for no older GPU, so no model can be exported on one.
@@ -44,6 +46,8 @@ VENDOR_WHEELS = {
     12: ("nvidia-cublas-cu12==12.*", "nvidia-cudnn-cu12==9.*", "nvidia-cuda-nvrtc-cu12==12.*"),
     13: ("nvidia-cublas==13.*", "nvidia-cudnn-cu13==9.*", "nvidia-cuda-nvrtc==13.*"),
 }
+# cuDNN 9.11 dropped the GPUs before sm_75.
+OLDEST_ARCHITECTURE_OF_CUDNN, CUDNN_FOR_OLDER_GPUS = 75, "nvidia-cudnn-cu12==9.10.*"
 # On Linux, the delegate carries the CUDA runtime itself.
 CUDART_WHEELS = {12: "nvidia-cuda-runtime-cu12==12.*", 13: "nvidia-cuda-runtime==13.*"}
 
@@ -151,6 +155,19 @@ def release(version: str) -> Release:
 
 def dotted(version: Iterable[int]) -> str:
     return ".".join(map(str, version))
+
+
+def for_architectures(requirements: Iterable[str], sms: Iterable[int]) -> tuple[str, ...]:
+    """With a cuDNN that has code for all of these GPUs."""
+    is_old = any(sm < OLDEST_ARCHITECTURE_OF_CUDNN for sm in sms)
+    return tuple(
+        CUDNN_FOR_OLDER_GPUS if is_old and each.startswith("nvidia-cudnn-cu12") else each
+        for each in requirements
+    )
+
+
+def exists_beside(sm: int, processor: str) -> bool:
+    return processor == "aarch64" or sm not in ARM_ONLY_ARCHITECTURES
 
 
 def cuda_row(version: Release) -> Cuda | None:

@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from buildkit.data.compatibility import VENDOR_WHEELS, for_architectures, release
 from buildkit.data.facts import Compiler, LockedBuild, Prebuilt
 from buildkit.data.package import Package
 
@@ -37,6 +38,12 @@ class Cuda:
     wheels: str | None = None  # the requirement that brings this toolkit, where none is installed
     flags: tuple[str, ...] = ()  # from the settings that name nvcc and its compiler
     launcher: tuple[str, ...] = ()
+
+    @property
+    def vendor_wheels(self) -> tuple[str, ...]:
+        """The requirements of cuBLAS, cuDNN and NVRTC."""
+        sms = (int(each.rstrip("af")) for each in self.architectures)
+        return for_architectures(VENDOR_WHEELS[release(self.version)[0]], sms)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,29 @@
 """Works out which packages must change, and brings them to this disk. Changes nothing."""
 
-from collections.abc import Sequence
+import email
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from buildkit.base import own_wheel
 from buildkit.base.errors import Refusal
 from buildkit.base.locations import local_path
 from buildkit.data.contract import DISTRIBUTION
 from buildkit.data.lock_file import read_lock, write_lock
 from buildkit.data.package import Package
 from buildkit.data.plan import Plan
+from buildkit.data.wheel_tags import marker_environment
 from buildkit.fetching import tools
 from buildkit.fetching.downloads import checked, download, forget, installer_for, sha256_of
+from buildkit.fetching.installer import runs_alone
 from buildkit.jobs.job import Job
+
+_OURS = (DISTRIBUTION, own_wheel.NAME)
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,32 @@ def _lock(job: Job, plan: Plan, lock: Path) -> None:
     write_lock(lock, _hashed(job, packages), job.machine, build, groups)
 
 
+def _required_by(job: Job, package: Package, extras: set[str]) -> Iterator[Requirement]:
+    (wheel,) = download(job, checked(job, [package]))[1]
+    with zipfile.ZipFile(wheel) as archive:
+        (info,) = (n for n in archive.namelist() if re.fullmatch(r"[^/]+-info/METADATA", n))
+        lines = email.message_from_bytes(archive.read(info)).get_all("Requires-Dist", [])
+    markers = [{**marker_environment(job.machine), "extra": name} for name in ("", *extras)]
+    for each in map(Requirement, lines):
+        if not each.marker or any(map(each.marker.evaluate, markers)):
+            yield each
+
+
+def _with_their_requirements(
+    job: Job, requirements: Sequence[str], locked: Mapping[str, Package]
+) -> list[Package]:
+    """A lock does not say what requires what, and may be a full install's. The wheels do."""
+    taken: dict[str, Package] = {}
+    wanted = list(map(Requirement, requirements))
+    while wanted:
+        each = wanted.pop(0)
+        name = canonicalize_name(each.name)
+        if name in locked and name not in taken:
+            taken[name] = locked[name]
+            wanted += [] if runs_alone(name) else _required_by(job, locked[name], each.extras)
+    return list(taken.values())
+
+
 def locked_packages(job: Job, plan: Plan, lock: Path) -> list[Package]:
     """What the lock lists for the environment. It is written first, if absent or to be renewed."""
     if job.options.writes_lock:
@@ -58,7 +93,7 @@ def locked_packages(job: Job, plan: Plan, lock: Path) -> list[Package]:
     if missing := [name for name in names if name not in packages]:
         message = f"{lock} does not list {', '.join(missing)}, which the delegate needs."
         raise Refusal(message, "Pass --upgrade to renew it.")
-    return [packages[name] for name in names]
+    return _with_their_requirements(job, plan.requirements, packages)
 
 
 def _locked_changes(job: Job, plan: Plan, lock: Path) -> list[Package]:
@@ -78,9 +113,8 @@ def changes(job: Job, plan: Plan) -> list[Package]:
 
 
 def fetch(job: Job, wanted: Sequence[Package]) -> Fetched:
-    """Of two with one name, the later is taken. The delegate has a step of its own."""
-    by_name = {each.name: each for each in wanted}
-    by_name.pop(DISTRIBUTION, None)
+    """Of two with one name, the later is taken. Our own wheels have steps of their own."""
+    by_name = {each.name: each for each in wanted if each.name not in _OURS}
     packages = list(by_name.values())
     return Fetched(packages, *download(job, packages))
 

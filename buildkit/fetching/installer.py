@@ -3,9 +3,11 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
+
+from packaging.requirements import Requirement
 
 from buildkit.base.errors import UsageError
 from buildkit.data.package import Package
@@ -24,18 +26,39 @@ def refuse_unknown_extra(output: str) -> None:
         )
 
 
+def runs_alone(project: str) -> bool:
+    """In a runtime install. executorch's requirements are for export; NVIDIA's are all named."""
+    return project == "executorch" or project.startswith("nvidia-")
+
+
 @dataclass(frozen=True)
 class Installer(ABC):
     name: ClassVar[str]
     job: Job
 
-    @abstractmethod
     def changes(self, requirements: Sequence[str]) -> list[Package]:
         """What the environment lacks, or has in another version."""
+        return [each for tool, part in self._parts(requirements) for each in tool._changes(part)]
 
-    @abstractmethod
     def closure(self, requirements: Sequence[str]) -> list[Package]:
         """Every file that an empty environment would need."""
+        return [each for tool, part in self._parts(requirements) for each in tool._closure(part)]
+
+    def _parts(self, requirements: Sequence[str]) -> list[tuple["Installer", Sequence[str]]]:
+        """Neither tool can leave out the requirements of some packages only."""
+        job = self.job
+        if not (job.options.runtime and job.pinned):
+            return [(self, requirements)]
+        alone = [each for each in requirements if runs_alone(Requirement(each).name)]
+        others = [each for each in requirements if each not in alone]
+        bare = replace(self, job=replace(job, options=replace(job.options, no_deps=True)))
+        return [(tool, part) for tool, part in ((bare, alone), (self, others)) if part]
+
+    @abstractmethod
+    def _changes(self, requirements: Sequence[str]) -> list[Package]: ...
+
+    @abstractmethod
+    def _closure(self, requirements: Sequence[str]) -> list[Package]: ...
 
     @abstractmethod
     def install_into(self, folder: Path, requirements: Sequence[str]) -> None: ...
@@ -78,6 +101,4 @@ class Installer(ABC):
 
     def _resolving(self) -> list[str]:
         constraints = repeated("--constraint", self._constraints() if self.job.pinned else ())
-        # A runtime install names all that it takes: executorch's requirements are for export.
-        alone = self.job.options.no_deps or (self.job.options.runtime and self.job.pinned)
-        return [*self._where(), *constraints, *["--no-deps"] * alone]
+        return [*self._where(), *constraints, *["--no-deps"] * self.job.options.no_deps]

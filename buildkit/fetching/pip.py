@@ -34,10 +34,10 @@ class Pip(Installer):
             )
         return packages
 
-    def changes(self, requirements: Sequence[str]) -> list[Package]:
+    def _changes(self, requirements: Sequence[str]) -> list[Package]:
         return self._report(requirements)
 
-    def closure(self, requirements: Sequence[str]) -> list[Package]:
+    def _closure(self, requirements: Sequence[str]) -> list[Package]:
         return self._report(requirements, "--ignore-installed")
 
     def download(self, packages: Sequence[Package]) -> Path:
@@ -65,7 +65,7 @@ class Pip(Installer):
 
     def install_into(self, folder: Path, requirements: Sequence[str]) -> None:
         words = ["--target", str(folder), "--only-binary", ":all:", "--no-warn-conflicts"]
-        words += [*self._resolving(), *requirements]
+        words += ["--no-compile", *self._resolving(), *requirements]
         self._pip(f"fetch {', '.join(requirements)}", "install", *words)
 
     def install(self, packages: Sequence[Package], target: Path | None = None) -> None:
@@ -76,6 +76,6 @@ class Pip(Installer):
         words += ["--target", str(target), "--no-warn-conflicts"] if target else []
         self._pip("install the packages", "install", *words, *self._listed(lines))
 
-    def uninstall(self, name: str) -> None:
-        words = [*pip_command(self.job.python), "uninstall", "--no-input", "--yes", name]
-        self._run(f"remove {name}", words, {})
+    def uninstall(self, names: Sequence[str]) -> None:
+        words = [*pip_command(self.job.python), "uninstall", "--no-input", "--yes", *names]
+        self._run(f"remove {' and '.join(names)}", words, {})

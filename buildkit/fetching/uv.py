@@ -37,7 +37,7 @@ class Uv(Installer):
         # uv splits a path at its spaces. pip cannot have URLs: it would keep a byte-order mark.
         return map(as_url, super()._constraints())
 
-    def changes(self, requirements: Sequence[str]) -> list[Package]:
+    def _changes(self, requirements: Sequence[str]) -> list[Package]:
         words = ["--dry-run", *self._resolving(), *requirements]
         said = self._uv("resolve the packages", "install", *words)
         refuse_unknown_extra(said)
@@ -45,7 +45,7 @@ class Uv(Installer):
             Package(*found) for found in re.findall(r"^ [+~] ([\w.-]+)==(\S+)", said, re.MULTILINE)
         ]
 
-    def closure(self, requirements: Sequence[str]) -> list[Package]:
+    def _closure(self, requirements: Sequence[str]) -> list[Package]:
         """For the machine that the facts describe, which need not be this one."""
         system, lock = self.job.machine.system, self.job.new_folder() / "pylock.toml"
         libc = 28 if glibc_minor(system) < 31 else min(glibc_minor(system), 40)  # those uv names

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from buildkit.base import locations
+from buildkit.base import full_disk, locations
 from buildkit.building import backend
 from buildkit.data import summaries
 from buildkit.data.facts import Machine
@@ -18,7 +18,7 @@ from buildkit.data.plan import Plan
 from buildkit.fetching import tools
 from buildkit.fetching.fetch import Fetched, changes, fetch, fetch_prebuilt
 from buildkit.fetching.resolving import resolve
-from buildkit.installing import environment, transaction, verify
+from buildkit.installing import command, environment, transaction, verify
 from buildkit.jobs import workspace
 from buildkit.jobs.failures import explain, known_cause
 from buildkit.jobs.job import Job
@@ -27,7 +27,7 @@ from buildkit.jobs.progress import Progress
 from buildkit.jobs.runner import Runner
 from buildkit.planning.prerequisites import check_disks
 from buildkit.probing.python import probe_python
-from buildkit.probing.trials import try_import
+from buildkit.probing.smoke_tests import try_import
 from buildkit.surveying import survey
 
 _DAMAGED_JOURNAL = (
@@ -67,6 +67,7 @@ def _already_done(plan: Plan, machine: Machine, options: Options) -> Outcome | N
         and (plan.torch is None or packages.get("torch") == plan.torch.full_version)
         and packages.get("executorch") == plan.executorch.full_version
         and not machine.python.interrupted
+        and command.is_current(packages)
         and _state(plan, machine, options).items() <= receipt.items()
         and machine.python.delegate
         and (plan.delegate is None or plan.delegate.record == machine.python.delegate)
@@ -112,12 +113,16 @@ def compile_delegate(
         return wheel or backend.build(plan, job, packages, places)
 
 
+def _packages_after(job: Job, fetched: Fetched) -> dict[str, str]:
+    return job.machine.python.packages | {each.name: each.version for each in fetched.packages}
+
+
 def _built_wheel(job: Job, plan: Plan, fetched: Fetched, torn: bool) -> tuple[Path | None, str]:
     """The delegate to install, unless the very same is installed; and what identifies it."""
     from buildkit.building.audit import audit_wheel  # slow to import, and a repeat run needs none
 
     python, prefix = job.machine.python, Path(plan.environment)
-    packages = python.packages | {each.name: each.version for each in fetched.packages}
+    packages = _packages_after(job, fetched)
     fingerprint = backend.fingerprint(plan, job.machine, job.options, packages)
     installed = environment.read_record(prefix, "backend").get("fingerprint")
     if installed == locations.digest(fingerprint, python.delegate) and not torn:
@@ -159,16 +164,18 @@ def _change_environment(
     job: Job, plan: Plan, fetched: Fetched, unfinished: transaction.Journal
 ) -> None:
     progress, prefix = job.progress, Path(plan.environment)
-    wheel, fingerprint = None, ""
+    wheel, fingerprint, torn = None, "", bool(unfinished.packages) or unfinished.damaged
     if plan.delegate and plan.delegate.record != job.machine.python.delegate:
         with progress.step("prebuilt") as step:
             wheel = fetch_prebuilt(job, plan)
             step.outcome = f"{wheel.name}, from the {plan.delegate.source}"
     elif job.options.compiles and not plan.delegate:
-        wheel, fingerprint = _built_wheel(
-            job, plan, fetched, torn=bool(unfinished.packages) or unfinished.damaged
-        )
+        wheel, fingerprint = _built_wheel(job, plan, fetched, torn)
     ours = [Package.of_wheel(wheel)] if wheel else []
+    if job.options.compiles and (torn or not command.is_current(job.machine.python.packages)):
+        with progress.step("command") as step:
+            ours.append(command.wheel(job, _packages_after(job, fetched)))
+            step.outcome = "a copy of buildkit for the environment"
     if fetched.packages or ours:
         with progress.step("install", f"installing into {prefix}") as step:
             environment.write_record(prefix, "receipt", {})
@@ -187,7 +194,7 @@ def _compile_bytecode(job: Job) -> None:
     with job.progress.step("bytecode", "compiling the packages' Python code") as step:
         status, output = job.runner.attempt([job.python, "-I", "-m", "compileall", "-qj0", site])
         # As for pip and uv, a file in another Python's syntax is no fault: nothing imports it.
-        if status and (status != 1 or known_cause(output)):
+        if status and (status != 1 or known_cause(output) or full_disk.is_the_cause(output)):
             raise explain("compile the bytecode", status, output)
         step.outcome = site
 
@@ -207,8 +214,8 @@ def _run_a_model(job: Job, plan: Plan, machine: Machine) -> verify.Result | None
     doing = "exporting a small model and running it" if exports else "running a model"
     with job.progress.step("verify", doing) as step:
         if gpus:
-            command = [python.executable, "-I"]
-            result = verify.make_samples(command, job.new_folder(), gpus, job.runner)
+            isolated = [python.executable, "-I"]
+            result = verify.make_samples(isolated, job.new_folder(), gpus, job.runner)
         else:
             result = verify.verify(python.executable, plan.verify_on, program, job.runner)
         step.outcome = f"on {result['device']}, error {result['error']:.1e}"

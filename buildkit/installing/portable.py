@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from buildkit.base.errors import Refusal
 from buildkit.building import backend, manylinux, packing
 from buildkit.building.audit import audit_wheel
-from buildkit.data import compatibility, wheel_record
+from buildkit.data import wheel_record
 from buildkit.data.compatibility import dotted, release
 from buildkit.data.contract import DEVICES, SDK_FOLDER
 from buildkit.data.facts import Machine, System
@@ -65,8 +65,7 @@ def _with_vendor_headers(
     job: Job, plan: Plan, versions: dict[str, str], places: list[Path]
 ) -> dict[str, str]:
     """cuBLAS and cuDNN for the toolkit, where torch does not bring those."""
-    major = release(plan.cuda.version)[0] if plan.cuda else None
-    wanted = compatibility.VENDOR_WHEELS[major][:2] if major else ()
+    wanted = plan.cuda.vendor_wheels[:2] if plan.cuda else ()
     names = {Requirement(each).name for each in wanted}
     own = {name: each for name, each in versions.items() if name in names or "nvidia" not in name}
     if names <= own.keys() or job.options.no_deps:

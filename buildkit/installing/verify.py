@@ -1,12 +1,14 @@
 """Proves an install by running a model from the installed copy."""
 
 import json
+import platform
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from buildkit.base import full_disk
 from buildkit.base.errors import StepError
 from buildkit.base.invocation import quoted
 from buildkit.data import compatibility, wheel_record
@@ -22,6 +24,7 @@ _MODULE = ("-m", "executorch_aoti._verify")
 def exportable(architectures: Sequence[str]) -> list[int]:
     numbers = {int(re.split(r"\D", each)[0]) for each in architectures if "virtual" not in each}
     numbers -= {*compatibility.EXPORT_ONLY_WHERE_PRESENT}
+    numbers = {sm for sm in numbers if compatibility.exists_beside(sm, platform.machine())}
     return sorted(sm for sm in numbers if sm >= compatibility.OLDEST_EXPORT_ARCHITECTURE)
 
 
@@ -87,6 +90,8 @@ def _result(status: int, output: str, program: Path | None) -> Result:
         return result
     if "message" not in result:
         raise explain("verify the install", status, output)
+    if full_disk.is_the_cause(output):
+        raise full_disk.error("verify the install", output)
     known = known_cause(f"{output}\n{result['message']}")
     fix = known[1] if known else result.get("fix", "Run `buildkit doctor`.")
     if program and not known:

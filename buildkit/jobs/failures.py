@@ -3,16 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from buildkit.base import full_disk
 from buildkit.base.errors import NO_OPENMP, OPENMP_FIX, RENEW_LOGIN, StepError
 
 _AGAIN = "run the same command again."
 # A pattern, the cause that it shows, and the fix. The first that matches wins.
 _EXHAUSTION = (
-    (
-        r"No space left on device|Disk quota exceeded|not enough space on the disk|File too large",
-        "the disk is full",
-        f"Free some space (`buildkit install --clean` empties our cache), then {_AGAIN}",
-    ),
     (
         r"Killed signal terminated|died due to signal 9|\bKilled$|code=137|[Ee]rror 137"
         r"|virtual memory exhausted|out of heap space",
@@ -45,6 +41,11 @@ _KNOWN = (
     ),
 )
 _OF_INSTALLERS = (
+    (
+        r"Failed to initialize cache at",
+        "uv cannot write to its cache",
+        f"Point UV_CACHE_DIR at a writable folder, then {_AGAIN}",
+    ),
     (
         r"\b40[34]\b.{0,300}\.dev20\d{6}|\.dev20\d{6}.{0,300}\b40[34]\b",
         "a pinned nightly has left the index, as they do after about 60 days",
@@ -123,8 +124,10 @@ def known_cause(
 
 
 def explain(what: str, status: int, output: str) -> StepError:
-    details = lines_that_matter(output)
-    if known := known_cause(f"{output}\n{_SIGNALS.get(status, '')}"):
+    details, said = lines_that_matter(output), f"{output}\n{_SIGNALS.get(status, '')}"
+    if full_disk.is_the_cause(said):
+        return full_disk.error(what, output)
+    if known := known_cause(said):
         return StepError(f"Could not {what}: {known[0]}.", known[1], details=details)
     fix = (
         "Run `buildkit doctor`. If it finds nothing, report the log with `buildkit doctor --json`."
@@ -134,6 +137,8 @@ def explain(what: str, status: int, output: str) -> StepError:
 
 def explain_installer(what: str, status: int, output: str) -> StepError:
     """A connection that pip retried is the cause only if it then saw no version at all."""
+    if full_disk.is_the_cause(output):
+        return full_disk.error(what, output)
     if not _SAW_NOTHING.search(output):
         output = _PIPS_RETRIES.sub("", output)
     if known := known_cause(output, (*_EXHAUSTION, *_OF_INSTALLERS)):
@@ -149,7 +154,7 @@ def explain_installer(what: str, status: int, output: str) -> StepError:
         return Unresolvable(
             f"Could not {what}: a package is not on offer, or the versions conflict.",
             "Add the package to the wheelhouse or mirror, or loosen your constraints or cooldown. "
-            "--minimal leaves out the examples' packages.",
+            "--minimal leaves out the optional packages.",
             output,
         )
     return explain(what, status, output)

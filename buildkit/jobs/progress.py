@@ -9,6 +9,7 @@ from typing import TextIO
 
 from buildkit.base import console
 from buildkit.base.errors import StepError
+from buildkit.base.redaction import redacted
 from buildkit.jobs.log import Log
 
 
@@ -38,7 +39,7 @@ class Progress:
 
     def say(self, text: str = "", *, label: str = "", style: str = "bold") -> None:
         self.log.record(f"{label}{text}")
-        console.say(f"{label and console.styled(label, style, self.stream)}{text}", self.stream)
+        console.report(f"{label and console.styled(label, style, self.stream)}{text}", self.stream)
 
     @contextmanager
     def _spinner(self, step: Step, started: float) -> Iterator[None]:
@@ -65,7 +66,7 @@ class Progress:
             if self.stream.isatty() and not self._verbose:
                 stack.enter_context(self._spinner(step, started))
             elif doing:
-                console.say(f"  ... {name:<22}{doing}", self.stream)
+                console.report(f"  ... {name:<22}{doing}", self.stream)
             try:
                 yield step
             except StepError as error:
@@ -79,7 +80,7 @@ class Progress:
 
     def show_output(self, text: str) -> None:
         """What a running command has just printed."""
-        text = console.without_credentials(text)
+        text = redacted(text)
         self._latest = text.strip().rpartition("\n")[2] or self._latest
         if self._verbose:
             print(text, end="", file=sys.stderr, flush=True)

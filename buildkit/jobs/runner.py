@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from buildkit.jobs.failures import explain
@@ -25,6 +26,7 @@ _FIXED = {
     "PIP_REQUIRE_VIRTUALENV": "0",
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "NO_COLOR": "1",
+    "UV_NO_WRAP": "1",  # or a URL could be split across lines
 }
 
 
@@ -34,19 +36,21 @@ class Runner:
         self.variables: dict[str, str] = {}  # set for every command
         self.locks: list[int] = []  # descriptors that every command holds open
 
-    def _follow(self, process: "subprocess.Popen[bytes]", start: int) -> str:
-        chunks = []
-        with self.progress.log.path.open(encoding="utf-8", errors="replace") as log:
-            log.seek(start)
+    def _follow(self, process: "subprocess.Popen[bytes]", file: Path) -> str:
+        chunks, unfinished = [], ""
+        with file.open(encoding="utf-8", errors="replace") as output:
             running = True
             while running:
-                try:
+                with suppress(subprocess.TimeoutExpired):
                     process.wait(0.1)
                     running = False
-                except subprocess.TimeoutExpired:
-                    pass
-                if text := log.read():
+                # Whole lines only: half of a URL could not be redacted.
+                text = unfinished + output.read()
+                end = text.rfind("\n") + 1 if running else len(text)
+                text, unfinished = text[:end], text[end:]
+                if text:
                     chunks.append(text)
+                    self.progress.log.record(text.removesuffix("\n"))
                     self.progress.show_output(text)
         return "".join(chunks)
 
@@ -59,27 +63,27 @@ class Runner:
         """The exit status and the output."""
         self.progress.log.record(f"$ {shlex.join(map(str, command))}")
         inherited = {name: value for name, value in os.environ.items() if name not in _HIDDEN}
-        # Output goes straight to the file. If we are killed, the command is not felled by a broken
-        # pipe halfway: it finishes, and its locks hold back the next run until it has.
-        with self.progress.log.path.open("ab") as log:
-            start = log.tell()
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                env={**inherited, **_FIXED, **self.variables, **(env or {})},
-                cwd=cwd,
-                pass_fds=self.locks if os.name == "posix" else (),
-                start_new_session=True,
-            )
-        try:
-            output = self._follow(process, start)
-        except BaseException:
-            kill_tree(process)
-            process.wait()
-            raise
-        return process.returncode, output
+        # Output goes to a file. If we are killed, the command is not felled by a broken pipe
+        # halfway: it finishes, and its locks hold back the next run until it has.
+        with self.progress.log.raw_output() as file:
+            with file.open("ab") as output:
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    env={**inherited, **_FIXED, **self.variables, **(env or {})},
+                    cwd=cwd,
+                    pass_fds=self.locks if os.name == "posix" else (),
+                    start_new_session=True,
+                )
+            try:
+                text = self._follow(process, file)
+            except BaseException:
+                kill_tree(process)
+                process.wait()
+                raise
+        return process.returncode, text
 
     def run(
         self,

@@ -10,7 +10,7 @@ from buildkit.base import locations
 from buildkit.jobs.locking import locked
 from buildkit.jobs.runner import Runner
 
-_DISPOSABLE = ("builds", "backends", "staged", "downloads", "tools", "scratch", "logs")
+_DISPOSABLE = ("builds", "backends", "staged", "downloads", "tools", "others", "scratch", "logs")
 
 
 def _cache_lock() -> Path:

@@ -180,6 +180,12 @@ def choose(
                 lack = _lacking(toolkit, row, each.sm, f"what {setting} names")
                 fix = f"Take sm_{each.sm} out of {setting}, or unset it.\n{lack.fix}"
                 raise WrongArchitectures(lack.message, fix)
+        if not any(compatibility.exists_beside(each.sm, machine.system.arch) for each in asked):
+            raise Refusal(
+                f"{setting}={settings[setting]} names only GPUs that come with an Arm processor, "
+                f"and what is built here is for {machine.system.arch}.",
+                "Build on that machine, or on another with an Arm processor.",
+            )
         for gpu in gpus:
             if not serve_gpu(asked, gpu, toolkit.release, machine.driver):
                 message = f"{setting}={settings[setting]} gives no code for {describe(gpu)}."

@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 
 from buildkit.data import compatibility
 from buildkit.data.compatibility import dotted, release
+from buildkit.data.extras import optional_requirements
 from buildkit.data.plan import Offer
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
@@ -46,11 +47,36 @@ def _torchvision(offers: Offers, torch: Offer) -> Offer | None:
     return None
 
 
+def _not_at_hand(offers: Offers, requirements: Iterable[str]) -> list[str]:
+    """What a lock file lacks, or a wheelhouse that is the only source."""
+    listing = offers.listing("lock")
+    at_hand = {*listing.versions} if listing else None
+    if not listing and offers.only_local and (listing := offers.listing("wheelhouse")):
+        at_hand = {*listing.versions, *offers.machine.python.packages}
+    names = (Requirement(each).name for each in requirements)
+    return [name for name in names if at_hand is not None and name not in at_hand]
+
+
+def features(offers: Offers, notes: Notes) -> list[str]:
+    """The packages of the delegate's extras, such as those that turn text into tokens."""
+    options = offers.options
+    if options.minimal or options.no_deps:
+        return []
+    wanted = optional_requirements(runtime=options.runtime)
+    if lacking := _not_at_hand(offers, wanted):
+        source = "lock file" if offers.listing("lock") else "wheelhouse"
+        notes.warnings.append(
+            f"These optional packages are left out, as the {source} lacks them: "
+            f"{', '.join(lacking)}. A command that needs one will name it."
+        )
+    return [each for each in wanted if Requirement(each).name not in lacking]
+
+
 def _examples(offers: Offers, torch: Offer, notes: Notes) -> list[str]:
-    options, wheelhouse = offers.options, offers.listing("wheelhouse")
+    options = offers.options
     if options.minimal or options.no_deps or offers.listing("lock"):
         return []
-    if options.offline and wheelhouse and "transformers" not in wheelhouse.versions:
+    if _not_at_hand(offers, ["timm"]):
         notes.reasons.append("The examples' packages are left out: the wheelhouse lacks them.")
         return []
     torchvision = _torchvision(offers, torch)
@@ -59,8 +85,8 @@ def _examples(offers: Offers, torch: Offer, notes: Notes) -> list[str]:
             f"No torchvision on offer goes with torch {torch.full_version}, so the image "
             "examples' packages (torchvision, timm) are left out."
         )
-        return ["transformers"]
-    return [_pin("torchvision", torchvision), "timm", "transformers"]
+        return []
+    return [_pin("torchvision", torchvision), "timm"]
 
 
 def warn_of_unfit_bindings(torch: Offer, executorch: Offer, notes: Notes) -> None:
@@ -95,13 +121,14 @@ def requirements(offers: Offers, torch: Offer, executorch: Offer, notes: Notes) 
     if options.keep_packages:
         return ()
     row = compatibility.executorch_row(executorch.full_version)
-    extras = f"[{','.join(options.extras)}]" if options.extras else ""
+    asked = f"[{','.join(options.extras)}]" if options.extras else ""
     wanted = [
         _pin("torch", torch),
-        _pin(f"executorch{extras}", executorch),
+        _pin(f"executorch{asked}", executorch),
         "torchao" + (row.torchao if row and options.channel == "stable" else ""),
         *_EXPORT_NEEDS,
         *_examples(offers, torch, notes),
+        *features(offers, notes),
     ]
     # One left from another torch would break every import of transformers or timm.
     installed = offers.machine.python.packages

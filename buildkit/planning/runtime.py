@@ -6,12 +6,13 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from buildkit.base.errors import NO_OPENMP, OPENMP_FIX, UsageError
-from buildkit.data.compatibility import dotted
+from buildkit.base.version import VERSION
+from buildkit.data.compatibility import dotted, for_architectures
 from buildkit.data.facts import Machine
 from buildkit.data.options import Options
 from buildkit.data.plan import CMake, Cuda, Offer, Plan
 from buildkit.data.wheel_record import Record
-from buildkit.planning import architectures, intent, prebuilt
+from buildkit.planning import architectures, intent, packages, prebuilt
 from buildkit.planning.notes import Notes
 from buildkit.planning.offers import Offers
 from buildkit.planning.pair_report import NoWheels
@@ -81,6 +82,8 @@ def make_plan(
     needs_cuda = asked or (asked is None and (gpus or intent.driver_fault(machine)))
 
     def objections(record: Record) -> Iterator[str]:
+        if (its := record.version.partition("+")[0]) != VERSION:
+            yield f"it is of release {its}, and this buildkit is {VERSION}"
         if needs_cuda or (record.cuda and asked is None):
             yield from prebuilt.against_gpus(record, machine.driver, gpus, options, chosen)
         if options.executorch not in (None, record.executorch):
@@ -107,7 +110,10 @@ def make_plan(
         (notes.warnings if gpus else notes.reasons).append(f"CUDA will not be run: {on_host}.")
     if cuda and machine.driver.library_missing:
         notes.warnings.append(f"{intent.NO_LIBRARY}. {intent.NO_LIBRARY_FIX}")
-    requirements = record.requires if cuda else record.host_requires
+    present = [gpu.architecture for gpu in gpus if gpu.architecture]
+    built = [each.sm for each in architectures.from_cmake(record.architectures)]
+    needed = for_architectures(record.requires if cuda else record.host_requires, present or built)
+    requirements = (*needed, *packages.features(offers, notes))
     if machine.system.openmp is False:
         notes.warnings.append(f"On this machine {NO_OPENMP}: {OPENMP_FIX}")
     real = architectures.real_names(architectures.from_cmake(record.architectures))

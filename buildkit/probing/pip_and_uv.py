@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from buildkit.base.locations import local_path
+from buildkit.base.locations import local_path, writable_cache_home
 from buildkit.data.facts import Installers
 
 
@@ -39,7 +39,7 @@ def uv_variables(settings: Installers) -> dict[str, str]:
     variables = {name: value for name, value in wanted.items() if value and name not in os.environ}
     if settings.proxy and "HTTPS_PROXY" not in os.environ:
         variables["HTTPS_PROXY"] = variables["HTTP_PROXY"] = settings.proxy
-    return variables
+    return variables | writable_cache_home()
 
 
 def source_flags(

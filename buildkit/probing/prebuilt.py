@@ -9,8 +9,8 @@ from functools import partial
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from buildkit import __version__
 from buildkit.base.urls import filename_of, without_login
+from buildkit.base.version import VERSION
 from buildkit.data.compatibility import dotted
 from buildkit.data.contract import DISTRIBUTION
 from buildkit.data.facts import Machine, Prebuilt, PrebuiltSource
@@ -26,8 +26,8 @@ TAIL_BYTES = 256 << 10
 def _misfit(machine: Machine, reader: IndexReader, url: str) -> str:
     """What its name alone has against it."""
     _, version, _, tags = parse_wheel_filename(filename_of(url))
-    if version.public != __version__:
-        return f"it is of release {version.public}, and this buildkit is {__version__}"
+    if version.public != VERSION:
+        return f"it is of release {version.public}, and this buildkit is {VERSION}"
     if not tags & reader.tags:
         system = machine.system
         libc = f" with glibc {system.glibc}" if system.glibc else ""

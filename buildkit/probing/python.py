@@ -16,7 +16,6 @@ from buildkit.base.errors import Refusal, UsageError
 from buildkit.data import wheel_record
 from buildkit.data.facts import InstalledTorch, Python
 from buildkit.probing.running import ask
-from buildkit.probing.system import nearest_existing
 
 
 def _only_for_a_tool(prefix: Path) -> bool:
@@ -110,5 +109,7 @@ def probe_python(prefix: Path, base: str = sys.executable) -> Python:
             facts["delegate"] = _delegate(Path(facts["site_packages"]))
         if "torch" in packages:
             facts["torch"] = _torch(path, packages["torch"], Path(facts["site_packages"]))
-    writable = os.access(nearest_existing(Path(facts["site_packages"] or prefix)), os.W_OK)
+    writable = os.access(
+        locations.nearest_existing(Path(facts["site_packages"] or prefix)), os.W_OK
+    )
     return Python(str(executable), prefix=str(prefix), writable=writable, **facts)

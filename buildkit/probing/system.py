@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from buildkit.base.locations import nearest_existing
 from buildkit.data.facts import Disk, System
 
 _ARCHES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -98,10 +99,6 @@ def probe_system(root: Path = Path("/")) -> System:
         jetson=(root / "etc/nv_tegra_release").exists(),
         openmp=_has_openmp(),
     )
-
-
-def nearest_existing(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
 
 
 def probe_disks(environment: Path, cache: Path) -> tuple[Disk, ...]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from buildkit.base.errors import UsageError
 from buildkit.base.new_folder import new_folder
-from buildkit.projects.own_wheel import write_own_wheel
+from buildkit.base.own_wheel import write_own_wheel
 
 _TEMPLATE = Path(__file__).with_name("template")
 # Packages that the project needs beside it, and namespaces of operators that are PyTorch's.

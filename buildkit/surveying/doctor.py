@@ -19,10 +19,10 @@ from buildkit.data.facts import Machine
 from buildkit.data.options import Options
 from buildkit.data.plan import Plan
 from buildkit.planning import architectures, compilers, intent, prerequisites
+from buildkit.planning.compile_faults import check_trial
 from buildkit.planning.notes import Notes
 from buildkit.planning.planner import make_plan
 from buildkit.planning.toolchain import SUPPORTED
-from buildkit.planning.trials import check_trial
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from buildkit.data.contract import DISTRIBUTION
 from buildkit.data.facts import Machine, Prebuilt, Trial
 from buildkit.data.options import Options
 from buildkit.data.plan import Plan
+from buildkit.planning.compile_faults import check_trial
 from buildkit.planning.pair_report import NoWheels
 from buildkit.planning.planner import make_plan, variants_worth_asking
-from buildkit.planning.trials import check_trial
 from buildkit.probing.additions import Additions
 from buildkit.probing.machine import probe_machine
 from buildkit.probing.running import start
@@ -102,21 +102,21 @@ def plan_with_indexes(machine: Machine, options: Options) -> tuple[Machine, Plan
 
 
 def compile_trials(machine: Machine, plan: Plan) -> list[Trial]:
-    from buildkit.probing import trials
+    from buildkit.probing import smoke_tests
 
     if plan.compiler is None:
         return []
     additions = Additions(machine)
     running: list[Future[Any]] = [
-        start(partial(trials.try_cxx, plan.compiler, additions.for_cxx(plan.compiler))),
-        start(partial(trials.try_libstdcxx, machine.python, plan.compiler)),
+        start(partial(smoke_tests.try_cxx, plan.compiler, additions.for_cxx(plan.compiler))),
+        start(partial(smoke_tests.try_libstdcxx, machine.python, plan.compiler)),
     ]
     cuda = plan.cuda
     if cuda and cuda.architectures and Path(cuda.nvcc).exists():
         host = next(each for each in machine.compilers if each.path == cuda.host_compiler)
         added = additions.for_nvcc(cuda.launcher, cuda.flags)
         running.append(
-            start(partial(trials.try_cuda, cuda.nvcc, host, cuda.architectures[0], added))
+            start(partial(smoke_tests.try_cuda, cuda.nvcc, host, cuda.architectures[0], added))
         )
     return [trial for each in running if (trial := each.result())]
 
@@ -128,7 +128,7 @@ def require_trials(machine: Machine, plan: Plan) -> None:
 
 def every_fact(prefix: Path, options: Options) -> Machine:
     """For the doctor: the indexes and the trials too, side by side. What fails is recorded."""
-    from buildkit.probing.trials import try_import
+    from buildkit.probing.smoke_tests import try_import
 
     machine = probe_machine(prefix, forgiving=True)
     options = as_installed(machine, options)

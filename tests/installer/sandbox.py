@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from buildkit.base.version import VERSION
 from buildkit.data.settings import VARIABLES
 from buildkit.probing.python import distributions
 
@@ -20,7 +21,8 @@ BARE_PYTHON = getattr(sys, "_base_executable", sys.executable)
 PIP_IF_SLOW = pytest.mark.parametrize(
     "installer", ["uv", pytest.param("pip", marks=pytest.mark.slow)], indirect=True
 )
-_SCRIPTS = ("install_executorch.py", "install_executorch.sh", "install_requirements.py")
+_COPIED = ("install_executorch.py", "install_executorch.sh", "install_requirements.py")
+_COPIED += ("pyproject.toml", "LICENSE")
 _TOOLS = ("g++", "as", "ld", "objcopy", "strip", "sh", "sleep", "uname", "cat", "dirname")
 
 
@@ -115,9 +117,11 @@ class Sandbox:
         """The real buildkit, with a tiny native project where the delegate would be."""
         self.checkout = self.folder / name
         shutil.copytree(Path(__file__).with_name("tiny"), self.checkout)
+        project = self.checkout / "backends/pyproject.toml"
+        project.write_text(project.read_text().replace('"0"', f'"{VERSION}"'))
         changing = shutil.ignore_patterns("*.pyc.*")  # Another worker may be writing bytecode.
         shutil.copytree(ROOT / "buildkit", self.checkout / "buildkit", ignore=changing)
-        for each in _SCRIPTS:
+        for each in _COPIED:
             shutil.copy2(ROOT / each, self.checkout)
         for name in ("cmake", "ninja"):
             script(self.bin / name, f'exec "{tool(name)}" "$@"')

@@ -6,7 +6,7 @@ import pytest
 
 from buildkit.data.facts import Compiler
 from buildkit.probing.named_programs import read_program
-from buildkit.probing.trials import try_libstdcxx
+from buildkit.probing.smoke_tests import try_libstdcxx
 from tests.installer import machines
 from tests.installer.machines import H100, driver, machine, plan, refusal, toolkit
 from tests.installer.sandbox import script, smi_script, stand_in_toolkit, tool

@@ -6,6 +6,7 @@ import pytest
 
 from buildkit.base.errors import UsageError
 from buildkit.data.facts import Driver, Gpu
+from buildkit.installing.verify import exportable
 from tests.installer.machines import (
     ARM,
     B300,
@@ -262,3 +263,25 @@ def test_named_architectures_that_cannot_work_are_refused():
     assert "starts at sm_75" in refusal(named("7.0;9.0"))
     with pytest.raises(UsageError, match="'sm90', which is not a GPU architecture"):
         plan(named("sm90"))
+
+
+@pytest.mark.parametrize(("gpu", "cudnn"), [(V100, "9.10.*"), (T4, "9.*")])
+def test_a_wheel_requires_a_cudnn_that_has_code_for_its_gpus(gpu, cudnn):
+    made = plan(machine(driver(570, gpu), "12.6"))
+    assert f"nvidia-cudnn-cu12=={cudnn}" in made.cuda.vendor_wheels
+
+
+@pytest.mark.parametrize("name", ["Orin", "THOR", "GB10", "8.7,12.1"])
+def test_gpus_of_arm_machines_alone_are_no_target_of_another_processor(name):
+    assert "Arm processor" in refusal(machine(None, "13.0"), architectures=(name,))
+    assert plan(machine(None, "13.0", system=ARM), architectures=(name,)).cuda
+
+
+@pytest.mark.parametrize(
+    ("processor", "gpus"), [("x86_64", [86, 120]), ("aarch64", [86, 87, 110, 120, 121])]
+)
+def test_verify_exports_only_for_gpus_that_exist_beside_this_processor(
+    monkeypatch, processor, gpus
+):
+    monkeypatch.setattr("platform.machine", lambda: processor)
+    assert exportable(("86", "87", "110", "120", "121")) == gpus

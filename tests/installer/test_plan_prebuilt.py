@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.base.errors import UsageError
+from buildkit.base.version import VERSION
 from buildkit.data import compatibility
 from buildkit.data.facts import LockedBuild, Prebuilt
 from buildkit.data.options import Options
@@ -16,7 +17,7 @@ from tests.installer.machines import H100, RTX_4090, RTX_5090, T4, driver, plan,
 
 
 def offer(cuda=None, *architectures, executorch="1.6.0", **more):
-    version = f"0.1.0+{local_version(cuda, executorch, architectures)}"
+    version = f"{VERSION}+{local_version(cuda, executorch, architectures)}"
     vendors = compatibility.VENDOR_WHEELS[int(cuda[:2])] if cuda else ()
     usual = {
         "sources": "ours",
@@ -53,7 +54,7 @@ def machine(*facts, wheels=(HOST, CUDA_12, CUDA_13), **more):
     ],
 )
 def test_a_runtime_install_takes_the_wheel_for_its_gpu_and_driver(gpus, chosen, verify_on):
-    made = plan(machine(gpus, compilers=(), programs=()), runtime=True)
+    made = plan(machine(gpus, compilers=(), programs=()), runtime=True, minimal=True)
     assert (made.delegate, made.verify_on) == (chosen, verify_on)
     assert (made.torch, made.compiler, made.requirements) == (None, None, chosen.record.requires)
 
@@ -117,7 +118,7 @@ def test_a_full_install_compiles_and_says_why(wheel, variables, fault):
 
 
 def test_the_doctor_misses_a_library_of_a_runtime_install_and_no_compiler():
-    packages = {"executorch-aoti": "0.1.0", "numpy": "2.1", "nvidia-cublas": "13.1"}
+    packages = {"executorch-aoti": VERSION, "numpy": "2.1", "nvidia-cublas": "13.1"}
     python = machines.python(executorch="1.6.0", packages=packages, delegate=CUDA_13.record)
     facts = machine(driver(580, H100), python=replace(python, has_headers=False), compilers=())
     failed = {k: v for k, v in doctor.examine(facts, Options()).items() if v.verdict == "fail"}
@@ -181,3 +182,23 @@ def test_a_record_that_is_not_ours_is_not_believed(change, fault):
     assert Record.from_json(text.encode()) == CUDA_13.record
     with pytest.raises(ValueError, match=fault):
         Record.from_json(text.replace(*change).encode())
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cudnn"),
+    [
+        ((machines.V100,), "9.10.*"),
+        ((H100, machines.V100), "9.10.*"),
+        ((H100,), "9.*"),
+        ((), "9.10.*"),
+    ],
+)
+def test_a_runtime_install_takes_a_cudnn_that_has_code_for_its_gpus(gpus, cudnn):
+    facts = machine(gpus and driver(550, *gpus), wheels=(offer("12.6", "70-real", "90-real"),))
+    assert f"nvidia-cudnn-cu12=={cudnn}" in plan(facts, runtime=True, cuda=(12, 6)).requirements
+
+
+def test_a_runtime_install_does_not_keep_the_delegate_of_another_release():
+    older = replace(HOST.record, version="0.1.0+cpu.et1.6.0")
+    made = plan(machine(python=machines.python(delegate=older)), runtime=True)
+    assert made.delegate == HOST and "it is of release 0.1.0" in why(made)

@@ -6,7 +6,7 @@ import pytest
 
 from buildkit.base.errors import Refusal, UsageError
 from buildkit.data.facts import Compiler, Toolkit, Trial
-from buildkit.planning.trials import check_trial
+from buildkit.planning.compile_faults import check_trial
 from tests.installer.machines import (
     H100,
     LINUX,

@@ -15,8 +15,8 @@ from buildkit.probing.indexes import IndexReader
 from buildkit.probing.pip_settings import pip_settings
 from buildkit.probing.python import probe_python, target_prefix
 from buildkit.probing.running import Answer, ask
+from buildkit.probing.smoke_tests import try_libstdcxx
 from buildkit.probing.toolkits import probe_toolkits
-from buildkit.probing.trials import try_libstdcxx
 from tests.installer import machines
 from tests.installer.sandbox import script, smi_script, stand_in_toolkit, tool
 

@@ -4,6 +4,8 @@ import json
 import platform
 import sys
 
+from packaging.requirements import Requirement
+
 from tests.installer.sandbox import ROOT
 
 FILES = ROOT / "tests/data/released/installer"
@@ -20,6 +22,8 @@ def test_its_facts_give_its_plan(sandbox):
     replay = ("--machine", FILES / "machine.json", "--index-base", "https://index.example/whl")
     old, new = json.loads((FILES / "plan.json").read_bytes()), sandbox.buildkit("plan", *replay)
     del old["reasons"], old["warnings"]  # these are prose
+    names = [{Requirement(each).name for each in plan.pop("requirements")} for plan in (old, new)]
+    assert names[0] <= names[1]
     assert within(old, new) == old
     assert "fail" not in [each["verdict"] for each in sandbox.buildkit("doctor", *replay)["checks"]]
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.base.text_files import write_text
+from buildkit.base.version import VERSION
 from buildkit.data.facts_file import to_document
 from buildkit.fetching.downloads import sha256_of
 from buildkit.projects.index import pages
@@ -45,11 +46,11 @@ def member(wheel, ending):
 
 
 def test_the_wheel_says_what_it_is_and_no_environment_is_made(builder, built, wheel):
-    name = r"executorch_aoti-0\.1\.0\+cpu\.et1\.6\.0-(cp\d+-cp\d+-manylinux_2_\d+_\w+)\.whl"
+    name = r"executorch_aoti-[\d.]+\+cpu\.et1\.6\.0-(cp\d+-cp\d+-manylinux_2_\d+_\w+)\.whl"
     tag = re.fullmatch(name, wheel.name)[1]
     assert email.message_from_bytes(member(wheel, "/WHEEL")).get_all("Tag") == [tag]
     metadata = email.message_from_bytes(member(wheel, "/METADATA"))
-    assert metadata["Version"] == "0.1.0+cpu.et1.6.0"
+    assert metadata["Version"] == f"{VERSION}+cpu.et1.6.0"
     assert metadata.get_all("Requires-Dist") == [
         "executorch==1.6.0",
         'torch==2.15.0; extra == "export"',
@@ -106,7 +107,7 @@ def test_a_releases_static_index_serves_buildkit_and_uv(sandbox, wheel):
     sandbox.make_env()
     install = ("pip", "install", "--python", sandbox.env, "--no-deps", "executorch-aoti")
     sandbox.run(*install, "--default-index", f"{site}/cpu", python=tool("uv"))
-    assert sandbox.packages() == {"executorch-aoti": "0.1.0+cpu.et1.6.0"}
+    assert sandbox.packages() == {"executorch-aoti": f"{VERSION}+cpu.et1.6.0"}
 
 
 def test_an_install_takes_it_until_the_sources_change(sandbox, house):
@@ -128,16 +129,16 @@ def test_a_runtime_install_from_an_index_to_its_removal(sandbox, installer, whee
     sandbox.index.add("simple", (wheel.name, wheel.read_bytes()))
     sandbox.remove_compiler()
     sandbox.make_env()
-    done = sandbox.buildkit("install", "--runtime", "--compile-bytecode")
+    done = sandbox.install("--runtime", "--compile-bytecode")
     assert (done["torch"], done["compiler"], done["verified"]["ok"]) == (None, None, True)
-    assert sandbox.packages().keys() == {"executorch", "executorch-aoti"}
+    assert sandbox.packages().keys() == {"executorch", "executorch-aoti", "executorch-buildkit"}
     assert [*sandbox.site().glob("executorch/__pycache__/version.*.pyc")]
     checks = {each["name"]: each for each in sandbox.buildkit("doctor", "--offline")["checks"]}
     assert "not needed" in checks["compiler"]["message"]
     assert checks["delegate"]["verdict"] == "ok"
 
     before = sandbox.files()
-    assert "0.1.0+cpu" in sandbox.buildkit("uninstall", "--dry-run")["removed"][0]
+    assert f"{VERSION}+cpu" in sandbox.buildkit("uninstall", "--dry-run")["removed"][0]
     assert sandbox.files() == before
     sandbox.buildkit("uninstall")
     assert sandbox.packages().keys() == {"executorch"}
@@ -169,7 +170,7 @@ def test_each_wheel_that_does_not_fit_is_named_with_its_fault(sandbox, house, wh
     (house / wheel.name.replace("+cpu", "+cut")).write_bytes(data[: len(data) // 2])
     (house / wheel.name.replace("+cpu", "+cu130")).write_bytes(data)
     (house / re.sub(r"cp\d+", "cp39", wheel.name)).write_bytes(data)
-    (house / wheel.name.replace("0.1.0", "0.0.9")).write_bytes(data)
+    (house / wheel.name.replace(VERSION, "0.0.9")).write_bytes(data)
     error = sandbox.buildkit("install", "--runtime", "--wheelhouse", house, status=3)["error"]
     for fault in ("no CUDA", "cut short", "its record is of", "not for Python", "release 0.0.9"):
         assert fault in error["details"]

@@ -180,6 +180,24 @@ def test_a_glibc_newer_than_the_tag_promises(library):
     ]
 
 
+@pytest.mark.parametrize(
+    ("tag", "version", "limit"),
+    [
+        ("manylinux_2_28_x86_64", "GLIBCXX_3.4.26", "3.4.24"),
+        ("manylinux_2_30_x86_64", "CXXABI_1.3.12", "1.3.11"),
+        ("manylinux_2_34_x86_64.manylinux2014_x86_64", "GLIBCXX_3.4.20", "3.4.19"),
+        ("manylinux_2_34_x86_64", "GCC_12.0.0", "7.0.0"),
+    ],
+)
+def test_a_cxx_runtime_newer_than_the_tag_promises(library, tmp_path, tag, version, limit):
+    (tmp_path / "versions").write_text(f"{version} {{ global: *; }};")
+    script = f"-Wl,--version-script={tmp_path}/versions"
+    newer = library(CALLEE, "-nostdlib", script, name="libstdc++.so.6")
+    assert faults(wheel(library(CALLER, "-nostdlib", newer), tag=tag)) == [
+        f"libaoti.so needs {version.replace('_', ' ')}, and only {limit} is there"
+    ]
+
+
 def test_no_gpu_code_at_all(library):
     assert faults(wheel(library(GOOD)), ["90"]) == ["no library has GPU code"]
 

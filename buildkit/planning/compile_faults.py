@@ -1,4 +1,4 @@
-"""What a failed trial means, and how to cure it."""
+"""What a failed test compile means, and how to cure it."""
 
 import re
 import shlex

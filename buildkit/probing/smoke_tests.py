@@ -1,4 +1,4 @@
-"""Really tries things: what no table foresees shows up here, in seconds."""
+"""Test compiles and a test import: what no table foresees shows up here, in seconds."""
 
 import os
 import re
