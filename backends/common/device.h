@@ -6,6 +6,7 @@
 
 #include "common/checksum.h"
 #include "common/queue.h"
+#include "common/step.h"
 #include "common/tensor.h"
 #include "common/timeline.h"
 
@@ -31,6 +32,9 @@ struct Call {
   // Leaves a fault to the next wait(), or the next call that is not queued, so that a call with
   // results on the GPU need not wait. Until then its results may be wrong: nobody may read them.
   bool queued = false;
+
+  // For the engine. Such a call gives no results but the tokens that it draws.
+  const Step* step = nullptr;
 };
 
 // One delegate handle's memory, and its way to the queue. One thread at a time may use it.
@@ -50,6 +54,7 @@ class Device {
   // Products and convolutions of float32 may round their operands to TF32.
   bool allows_tf32 = false;
   int threads = 1;               // The most that work on the host may use.
+  const Step* step = nullptr;    // The present call's.
   Timeline* timeline = nullptr;  // Set while a call is profiled.
 
   void mark(const char* kernel, const char* layers = "") {
@@ -93,6 +98,10 @@ class Device {
   }
 
   virtual std::vector<Tensor> call(CompiledModel& model, const Call& call) = 0;
+
+  // Until the last step of a lane has ended, and then raises its fault. The first needs no lock.
+  virtual void await_step(int /*lane*/) {}
+  virtual void check_step(int /*lane*/) {}
 
   // Finishes all work and drops whatever refers to the model's code. Also enters, if it can.
   virtual std::shared_ptr<void> detach() noexcept { return nullptr; }

@@ -81,7 +81,25 @@ std::vector<Tensor> Executable::run(const Call& call) {
   check_shapes(conditions_, call.inputs);
   const std::lock_guard lock(instance_->mutex);
   const auto entered = device_->enter();
+  device_->step = call.step;
+  if (!call.step) ++device_->queue().plain_uses;
   return device_->call(*model_, call);
+}
+
+void Executable::await_step(int lane) {
+  device_->await_step(lane);
+  const std::lock_guard lock(instance_->mutex);
+  device_->check_step(lane);
+}
+
+void Executable::upload(void* to, const void* from, size_t bytes) {
+  const auto view = [&](const void* data, Place place) {
+    return Tensor::borrow(const_cast<void*>(data), {static_cast<int64_t>(bytes)}, {1},
+                          DType::k_uint8, place);
+  };
+  const std::lock_guard lock(instance_->mutex);
+  const auto entered = device_->enter();
+  device_->copy(view(to, device_->place()), view(from, Place::kHost));
 }
 
 void Executable::wait() {
@@ -93,6 +111,10 @@ void Executable::wait() {
 void Executable::reset() {
   const std::lock_guard lock(instance_->mutex);
   const auto entered = device_->enter();
+  ++device_->queue().plain_uses;
+  for (const auto& [layer, cache] : device_->queue().own_caches) {
+    device_->fill_zero(cache.pages.get(), cache.bytes);
+  }
   instance_->weights.reset(*device_);
 }
 

@@ -17,6 +17,8 @@ class Executable {
   virtual ~Executable();
   virtual std::vector<Tensor> run(const Call& call);
   virtual void wait();  // Also raises a fault that a queued call has left.
+  virtual void await_step(int lane);
+  virtual void upload(void* to, const void* from, size_t bytes);  // After the calls so far.
   virtual void reset();
   virtual void seed(uint64_t seed);
 

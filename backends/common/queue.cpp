@@ -15,7 +15,9 @@ Fault& Queue::fault() {
 }
 
 void Queue::raise_fault(const char* when) {
-  if (has_fault()) refuse(std::exchange(fault(), {}), when);
+  if (!has_fault()) return;
+  ++faults_raised;
+  refuse(std::exchange(fault(), {}), when);
 }
 
 void refuse(const Fault& fault, const char* when) {

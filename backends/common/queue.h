@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <map>
 #include <set>
 #include <string>
 
@@ -13,6 +15,15 @@ struct Fault {
   int64_t value;
   int64_t lowest;
   int64_t highest;
+};
+
+// One layer's keys and values, for calls that are no step of the engine.
+struct OwnCache {
+  char* pages_at(size_t offset) const { return static_cast<char*>(pages.get()) + offset; }
+
+  Memory pages;
+  size_t bytes;
+  Memory row;  // A Row, and its table of those pages.
 };
 
 // The one line of work of a loaded program. All its handles share it, so their calls take effect
@@ -31,8 +42,12 @@ class Queue {
   void raise_fault(const char* when = "");
 
   bool has_checks() const { return fault_ != nullptr; }
+  bool has_fault() const { return fault_ && static_cast<volatile Fault*>(fault_.get())->what; }
 
   bool has_queued_calls = false;  // Whose faults nobody has looked for yet.
+  uint64_t faults_raised = 0;
+  std::atomic<uint64_t> plain_uses = 0;    // Resets, and calls that are no step of the engine.
+  std::map<int64_t, OwnCache> own_caches;  // By layer.
   Memory random_counter;
   int64_t seeded_process = 0;
 
@@ -40,8 +55,6 @@ class Queue {
   virtual Memory allocate_fault() { return allocate_host(sizeof(Fault)); }
 
  private:
-  bool has_fault() const { return fault_ && static_cast<volatile Fault*>(fault_.get())->what; }
-
   Memory fault_;
   std::set<std::string> texts_;
 };

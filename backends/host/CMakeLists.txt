@@ -21,9 +21,11 @@ buildkit_library(
   SOURCES
   backend.cpp
   blas.cpp
+  cached_attention.cpp
   convolution.cpp
   host_device.cpp
   quantized_linear.cpp
+  sampling.cpp
   scan.cpp
   shims.cpp
   vector_math_${system}.cpp

@@ -6,6 +6,7 @@
 
 #include "common/compiled_model.h"
 #include "common/shim.h"
+#include "host/sampling.h"
 
 namespace executorch_aoti {
 
@@ -82,9 +83,19 @@ std::vector<Tensor> HostDevice::call(CompiledModel& model, const Call& call) {
   return run(model, call);
 }
 
+void HostDevice::draw_tokens(const Tensor& logits) {
+  constexpr int64_t kCostOfALogit = 32;
+  if (!step->draws) return;
+  share(logits.sizes[0], logits.numel() * kCostOfALogit, [&](int64_t row) {
+    draw_token(step->draws[row], logits.data<float>() + row * logits.strides[0],
+               static_cast<int>(logits.sizes[1]));
+  });
+}
+
 std::vector<Tensor> HostDevice::run(CompiledModel& model, const Call& call) {
   if (arena_.outgrown()) arena_.grow();
   try {
+    if (step) std::memcpy(step->plan, step->plan_on_host, step->plan_bytes);
     // Always a copy: it is aligned, the model may reuse it, and no planned output overlaps it.
     std::vector<Tensor> inputs;
     mark(kCopyInputs);
@@ -95,6 +106,7 @@ std::vector<Tensor> HostDevice::run(CompiledModel& model, const Call& call) {
     }
     std::vector<Tensor> outputs;
     const std::vector<Tensor> results = model.run(inputs);
+    if (step) return draw_tokens(step->logits_in(results, inputs[0].sizes[0])), outputs;
     mark(kCopyOutputs);
     for (const Tensor& result : results) {
       outputs.push_back(call.destination ? call.destination(outputs.size(), result)

@@ -33,6 +33,7 @@ class HostDevice final : public Device {
 
   bool may_use_openmp() const;
   void share_on_openmp(int64_t count, const Task& task);
+  void draw_tokens(const Tensor& logits);
   void stamp() override;
   std::vector<Tensor> run(CompiledModel& model, const Call& call);
 

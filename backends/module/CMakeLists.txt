@@ -11,6 +11,7 @@ buildkit_library(
   EXPORTED_DEPS
   aoti_common
   VISIBILITY
+  //backends/engine:
   //backends/python:
   //backends/runner:
   WITHIN_VIEW

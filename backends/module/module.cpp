@@ -97,6 +97,14 @@ const std::vector<Method::Parameter>& Module::parameters(const std::string& meth
   return find(method).parameters();
 }
 
+Executable& Module::executable(const std::string& name) {
+  Method& method = find(name);
+  AOTI_CHECK(
+      method.can_queue(), InvalidArgument, "'", name,
+      "' does not run wholly on this delegate. Export it with `buildkit export hf:NAME DIR`");
+  return *method.executables()[0];
+}
+
 std::vector<Value> Module::run(const std::string& method, std::vector<Value> inputs,
                                void* caller_stream) {
   const std::lock_guard lock(mutex_);

@@ -35,6 +35,9 @@ class Module {
                          void* caller_stream = nullptr);
   Queued queue(const std::string& method, std::vector<Value> inputs, void* caller_stream);
 
+  // For the engine, whose methods are each one call of our delegate.
+  Executable& executable(const std::string& method);
+
   // One call, step by step.
   Timeline profile(const std::string& method, std::vector<Value> inputs, void* caller_stream);
 

@@ -6,6 +6,7 @@ buildkit_library(
   aoti_common
   VISIBILITY
   //backends/host:
+  //backends/cuda/backend:
   //backends/cuda/shims:
   WITHIN_VIEW
   //backends/common:

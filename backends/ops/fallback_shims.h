@@ -4,6 +4,7 @@
 
 #include "common/shim.h"
 #include "ops/boxes.h"
+#include "ops/cached_attention.h"
 #include "ops/checks.h"
 #include "ops/fourier.h"
 #include "ops/indexing.h"
@@ -189,6 +190,40 @@ AOTITorchError AOTI_ON_DEVICE(checked)(AtenTensorHandle values, int64_t lowest, 
   return shim([&] {
     *result =
         new_handle(ops::checked(device_loop(), device(), tensor_of(values), lowest, highest, what));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(resume)(AtenTensorHandle tokens, AtenTensorHandle positions,
+                                      int64_t own_length, AtenTensorHandle* result) {
+  return shim([&] {
+    *result = new_handle(
+        ops::resume(device_loop(), device(), tensor_of(tokens), tensor_of(positions), own_length));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(cached_attention)(AtenTensorHandle query, AtenTensorHandle key,
+                                                AtenTensorHandle value, AtenTensorHandle positions,
+                                                AtenTensorHandle* sinks, int64_t layer,
+                                                int64_t own_length, int64_t window, double scale,
+                                                double soft_cap, AtenTensorHandle* result) {
+  return shim([&] {
+    const Tensor queries = ops::with_aligned_rows(device(), tensor_of(query));
+    const Tensor places = device().dense(tensor_of(positions));
+    const Tensor scores = optional_tensor(sinks) ? device().dense(tensor_of(*sinks)) : Tensor();
+    const Shape& sizes = queries.sizes;
+    Tensor out = device().empty({sizes[0], sizes[2], sizes[1], sizes[3]}, queries.dtype);
+    const ops::CachedAttention attention{
+        queries,
+        out.transpose(1, 2),
+        ops::find_layer(device(), tensor_of(key), layer, own_length),
+        places.data<int64_t>(),
+        scores.data<float>(),
+        static_cast<int32_t>(window),
+        static_cast<float>(scale),
+        static_cast<float>(soft_cap)};
+    ops::store_keys(device_loop(), device(), attention, tensor_of(key), tensor_of(value));
+    ops::attend_cached(attention);
+    *result = new_handle(std::move(out));
   });
 }
 

@@ -10,6 +10,11 @@
   AOTITorchError aoti_torch_##device##_quantized_linear(AtenTensorHandle, AtenTensorHandle,      \
                                                         AtenTensorHandle*, AtenTensorHandle*,    \
                                                         AtenTensorHandle*);                      \
+  AOTITorchError aoti_torch_##device##_resume(AtenTensorHandle, AtenTensorHandle, int64_t,       \
+                                              AtenTensorHandle*);                                \
+  AOTITorchError aoti_torch_##device##_cached_attention(                                         \
+      AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*, \
+      int64_t, int64_t, int64_t, double, double, AtenTensorHandle*);                             \
   AOTITorchError aoti_torch_##device##_fourier(AtenTensorHandle, int32_t, AtenTensorHandle*);    \
   AOTITorchError aoti_torch_##device##_surviving_boxes(AtenTensorHandle, double,                 \
                                                        AtenTensorHandle*);                       \

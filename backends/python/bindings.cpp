@@ -9,6 +9,7 @@
 #include "common/failure.h"
 #include "module/backends.h"
 #include "module/module.h"
+#include "python/engine_bindings.h"
 #include "python/utf8_paths.h"
 
 namespace executorch_aoti {
@@ -227,6 +228,8 @@ NB_MODULE(_native, m) {
       .def_prop_ro("method_names", &Module::method_names)
       .def_prop_ro("backends", &Module::backends)
       .def_prop_ro("gpu", &Module::gpu);
+
+  bind_engine(m);
 
   m.def("register_host_backend", [] { require_backend(kHostBackendId); });
 

@@ -7,12 +7,14 @@ buildkit_library(
   cuda_device.cpp
   device_allocator.cpp
   graph_cache.cpp
+  sampling.cu
   timestamps.cu
   weight_upload.cpp
   DEPS
   aoti_common
   aoti_cuda_kernels
   aoti_cuda_shims
+  aoti_ops
   cuda_allocator
   EXPORTED_DEPS
   executorch::runtime
@@ -23,6 +25,7 @@ buildkit_library(
   WITHIN_VIEW
   //backends/common:
   //backends/cuda/...
+  //backends/ops:
   //third_party/...
 )
 target_compile_definitions(

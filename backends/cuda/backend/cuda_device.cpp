@@ -6,6 +6,7 @@
 #include "common/copy.h"
 #include "common/failure.h"
 #include "cuda/backend/copies.h"
+#include "cuda/backend/sampling.h"
 #include "cuda/backend/weight_upload.h"
 
 namespace executorch_aoti::cuda {
@@ -116,6 +117,7 @@ void CudaDevice::fill_zero(void* data, size_t bytes) {
 }
 
 std::vector<Tensor> CudaDevice::call(CompiledModel& model, const Call& call) {
+  if (step) return run_step(model, call), std::vector<Tensor>();
   if (!call.queued && queue().has_queued_calls) finish();
   queue().has_queued_calls = call.queued;
   if (timeline) timestamps_.emplace(timeline->size());
@@ -145,8 +147,8 @@ std::vector<Tensor> CudaDevice::run(CompiledModel& model, const Call& call) {
       upload_in_flight_ = true;
       if (source == Source::kCallers) uploaded_.synchronize();
     }
-    const auto results =
-        timeline ? run_profiled(model, inputs) : graphs_.run(model, inputs, line().stream());
+    const auto results = timeline ? run_profiled(model, inputs)
+                                  : graphs_.run(model, inputs, nullptr, line().stream());
     mark(kCopyOutputs);
     std::vector<Tensor> outputs = deliver(results, call);
     mark("");
@@ -159,6 +161,32 @@ std::vector<Tensor> CudaDevice::run(CompiledModel& model, const Call& call) {
     if (!call.queued) queue().raise_fault();
     throw;
   }
+}
+
+void CudaDevice::run_step(CompiledModel& model, const Call& call) {
+  queue().has_queued_calls = true;
+  Lane& lane = lanes_[step->lane];
+  lane.earlier_faults = queue().faults_raised;
+  try {
+    const std::vector<Tensor> inputs = place_inputs(call.inputs);
+    copy_bytes(step->plan, step->plan_on_host, step->plan_bytes, line().stream());
+    // With pages, the model takes its tokens from the rows.
+    if (step->layers->empty()) upload(call.inputs, inputs);
+    const std::vector<Tensor> results = graphs_.run(model, inputs, step->plan, line().stream());
+    const Tensor& logits = step->logits_in(results, inputs[0].sizes[0]);
+    if (step->draws) draw_tokens(step->draws, logits, line().stream());
+    lane.ended.record(line().stream());
+  } catch (...) {
+    arena_.forget_need();
+    finish();
+    throw;
+  }
+}
+
+void CudaDevice::check_step(int lane) {
+  if (queue().has_fault()) finish();
+  AOTI_CHECK(queue().faults_raised == lanes_[lane].earlier_faults, InvalidState,
+             "a call of the model failed while this answer was decoded. Ask again");
 }
 
 // In a graph if other calls are, so that the times are not those of launching.

@@ -33,6 +33,8 @@ class CudaDevice final : public Device {
   void wait() override { line().wait(); }
 
   std::vector<Tensor> call(CompiledModel& model, const Call& call) override;
+  void await_step(int lane) override { lanes_[lane].ended.synchronize(); }
+  void check_step(int lane) override;
   std::shared_ptr<void> detach() noexcept override;
 
  private:
@@ -45,11 +47,17 @@ class CudaDevice final : public Device {
     char* at(size_t offset) const { return static_cast<char*>(memory.get()) + offset; }
   };
 
+  struct Lane {
+    Event ended;
+    uint64_t earlier_faults = 0;
+  };
+
   // The host memory that a queued upload reads: none, ours, or the caller's too.
   enum class Source { kDevice, kStaging, kCallers };
 
   CudaQueue& line() const { return static_cast<CudaQueue&>(queue()); }
   std::vector<Tensor> run(CompiledModel& model, const Call& call);
+  void run_step(CompiledModel& model, const Call& call);
   std::vector<Tensor> run_profiled(CompiledModel& model, const std::vector<Tensor>& inputs);
   void stamp() override { timestamps_->queue(timeline->size() - 1, line().stream()); }
   Memory allocate_overflow(size_t bytes);
@@ -62,6 +70,7 @@ class CudaDevice final : public Device {
   int index_;
   uint32_t architecture_;
   Event handover_;
+  Lane lanes_[2];
   Event uploaded_;
   bool upload_in_flight_ = false;
   Arena arena_;

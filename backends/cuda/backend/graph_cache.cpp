@@ -16,8 +16,8 @@ constexpr int kRunsBeforeCapture = 1;
 constexpr int kRunsBeforeDisplacing = 16;
 constexpr int kRunsBeforeRetrying = 1024;
 
-Shape key_for(const std::vector<Tensor>& inputs) {
-  Shape key;
+Shape key_for(const std::vector<Tensor>& inputs, const void* plan = nullptr) {
+  Shape key{reinterpret_cast<intptr_t>(plan)};
   for (const Tensor& input : inputs) key.insert(key.end(), input.sizes.begin(), input.sizes.end());
   return key;
 }
@@ -25,9 +25,9 @@ Shape key_for(const std::vector<Tensor>& inputs) {
 }  // namespace
 
 std::vector<Tensor> GraphCache::run(CompiledModel& model, const std::vector<Tensor>& inputs,
-                                    cudaStream_t stream) {
+                                    const void* plan, cudaStream_t stream) {
   if (model.uses_host()) return model.run(inputs);
-  const Shape key = key_for(inputs);
+  const Shape key = key_for(inputs, plan);
   const auto found = graphs_.find(key);
   Captured* captured =
       found == graphs_.end() ? capture(key, model, inputs, stream) : &found->second;

@@ -14,8 +14,9 @@ namespace executorch_aoti::cuda {
 // Graphs hold addresses: the inputs and the arena must stay where they are until `clear`.
 class GraphCache {
  public:
-  // The outputs are valid until the next run.
-  std::vector<Tensor> run(CompiledModel& model, const std::vector<Tensor>& inputs,
+  // The outputs are valid until the next run. `plan` is the engine's, whose address a graph holds
+  // too.
+  std::vector<Tensor> run(CompiledModel& model, const std::vector<Tensor>& inputs, const void* plan,
                           cudaStream_t stream);
 
   bool has_graph_for(const std::vector<Tensor>& inputs) const;

@@ -4,6 +4,7 @@
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/mma.cuh"
 #include "cuda/shims/attention.h"
+#include "ops/cached_attention.h"
 
 namespace executorch_aoti::cuda::attention {
 
@@ -27,8 +28,17 @@ struct Rows {
   int64_t batch_step, head_step, row_step;
 };
 
+// exp(x - top), which is zero for no score even if there is no top yet.
+__device__ inline float weight_of(float x, float top) {
+  return __expf(x - (top == AOTI_NO_SCORE ? 0 : top));
+}
+
+// Keys and values in tensors.
 template <class T>
 struct Problem {
+  using Element = T;
+  static constexpr bool kIsCached = false;
+
   explicit Problem(const Attention& a)
       : query(a.query),
         key(a.key),
@@ -46,6 +56,23 @@ struct Problem {
     mask_is_bool = a.mask->dtype == DType::k_bool;
     for (int d = 0; d < 4; ++d) mask_steps[d] = a.mask->strides[d] * size_of(a.mask->dtype);
   }
+
+  // The problem as one row of the batch sees it.
+  __device__ const Problem& of(int) const { return *this; }
+
+  // The keys that the queries from `row` on, or before `row`, may see.
+  __device__ int first_key(int) const { return 0; }
+  __device__ int keys_before(int row) const { return causal ? min(keys, row) : keys; }
+
+  // Whether any of 16 queries from `row` on cannot see one of these keys, the mask aside.
+  __device__ bool hides_some(int row, int, int end) const {
+    return end > keys || (causal && end > row);
+  }
+
+  __device__ float score_of(float product) const { return product * scale; }
+
+  // As in torch, a row with every key masked gives zeros.
+  __device__ float inverse_of(int, float, float total) const { return total == 0 ? 0 : 1 / total; }
 
   __device__ const char* mask_row(int batch, int head, int row) const {
     return mask + batch * mask_steps[0] + head * mask_steps[1] + row * mask_steps[2];
@@ -81,16 +108,80 @@ struct Problem {
   int64_t mask_steps[4] = {};
 };
 
-// exp(x - top), which is zero for no score even if there is no top yet.
-__device__ inline float weight_of(float x, float top) {
-  return __expf(x - (top == AOTI_NO_SCORE ? 0 : top));
-}
+// Keys and values in pages. Their count is on the device, so one graph serves every step.
+template <class T>
+struct CachedProblem {
+  using Element = T;
+  static constexpr bool kIsCached = true, causal = true;
 
-// As in torch, a row with every key masked gives zeros.
-__device__ inline float inverse_of(float total) { return total == 0 ? 0 : 1 / total; }
+  struct Pages {
+    __device__ const T* at(int, int head, int row) const {
+      return reinterpret_cast<const T*>(layer.at(table, first_head + head, row));
+    }
 
-// The first takes half precision, up to `kWidestOnTensorCores`. The second takes every case.
+    ops::CachedLayer layer;
+    int first_head;
+    char* const* table = nullptr;
+  };
+
+  explicit CachedProblem(const ops::CachedAttention& a)
+      : query(a.query),
+        out(a.out),
+        key{a.layer, 0},
+        value{a.layer, a.layer.heads},
+        heads(static_cast<int>(a.query.sizes[1])),
+        heads_per_key(heads / a.layer.heads),
+        queries(static_cast<int>(a.query.sizes[2])),
+        width(static_cast<int>(a.query.sizes[3])),
+        window(a.window ? a.window : INT32_MAX),
+        scale(a.scale),
+        soft_cap(a.soft_cap),
+        positions(a.positions),
+        sinks(a.sinks) {}
+
+  // Only after `await_earlier_kernels`.
+  __device__ CachedProblem of(int batch) const {
+    CachedProblem own = *this;
+    own.key.table = own.value.table = key.layer.pages_of(batch);
+    own.start = static_cast<int>(positions[batch * queries]);
+    own.keys = own.start + queries;
+    return own;
+  }
+
+  // A whole page, all of which has been written.
+  __device__ int first_key(int row) const {
+    return max(start + row + 1 - window, 0) / kPageTokens * kPageTokens;
+  }
+  __device__ int keys_before(int row) const { return min(keys, start + row); }
+
+  __device__ bool hides_some(int row, int begin, int end) const {
+    return end > start + row || start + row + 15 - begin >= window;
+  }
+  __device__ bool is_hidden(int row, int column) const {
+    return column >= keys || column > start + row || start + row - column >= window;
+  }
+  __device__ const char* mask_row(int, int, int) const { return nullptr; }
+  __device__ float bias(const char*, int row, int column) const {
+    return is_hidden(row, column) ? AOTI_NO_SCORE : 0;
+  }
+
+  __device__ float score_of(float product) const {
+    return soft_cap > 0 ? soft_cap * tanhf(product * scale / soft_cap) : product * scale;
+  }
+  __device__ float inverse_of(int head, float top, float total) const {
+    return 1 / (sinks ? total + weight_of(sinks[head], top) : total);
+  }
+
+  Rows<T> query, out;
+  Pages key, value;
+  int heads, heads_per_key, queries, width, window, start = 0, keys = 0;
+  float scale, soft_cap;
+  const int64_t* positions;
+  const float* sinks;
+};
+
+// For half precision, up to `kWidestOnTensorCores`.
 void attend_many(const Attention& attention, void* stream);
-void attend_few(const Attention& attention, void* stream);
+void attend_many(const ops::CachedAttention& attention, void* stream);
 
 }  // namespace executorch_aoti::cuda::attention

@@ -32,11 +32,12 @@ __device__ Softmax<1> joined(const Softmax<kWidth>* parts, int count, int column
 }
 
 // To the result, or to this block's place among `shares`: [batch][heads][queries][splits].
-template <class T>
-__device__ void deliver(const Problem<T>& p, Share* shares, int batch, int head, int row,
-                        int column, const Softmax<1>& part) {
+template <class Problem>
+__device__ void deliver(const Problem& p, Share* shares, int batch, int head, int row, int column,
+                        const Softmax<1>& part) {
   if (!shares) {
-    p.out.at(batch, head, row)[column] = T(part.sums[0] * inverse_of(part.total));
+    p.out.at(batch, head, row)[column] =
+        typename Problem::Element(part.sums[0] * p.inverse_of(head, part.top, part.total));
     return;
   }
   Share& share = shares[((batch * p.heads + head) * p.queries + row) * gridDim.y + blockIdx.y];
@@ -44,8 +45,8 @@ __device__ void deliver(const Problem<T>& p, Share* shares, int batch, int head,
   if (column == 0) share.top = part.top, share.total = part.total;
 }
 
-template <class T>
-__global__ void join_splits(const Problem<T> p, const Share* shares, int splits) {
+template <class Problem>
+__global__ void join_splits(const Problem p, const Share* shares, int splits) {
   await_earlier_kernels();
   const int row = blockIdx.x % p.queries, head = blockIdx.x / p.queries % p.heads;
   deliver(p, nullptr, blockIdx.x / p.queries / p.heads, head, row, threadIdx.x,
@@ -56,30 +57,35 @@ __global__ void join_splits(const Problem<T> p, const Share* shares, int splits)
 
 constexpr int kRowWarps = 16;
 
-template <class T, int kChunks>
-__global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem<T> p, Share* shares) {
+template <class Problem, int kChunks>
+__global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem whole, Share* shares) {
+  using T = typename Problem::Element;
   using Eight = Packet<T, 8>;
   constexpr int kTeams = 4 * kRowWarps, kAtOnce = 4 / kChunks;
   __shared__ Softmax<64 * kChunks> parts[kRowWarps];
 
-  const int row = blockIdx.x % p.queries, head = blockIdx.x / p.queries % p.heads;
-  const int batch = blockIdx.x / p.queries / p.heads, key_head = head / p.heads_per_key;
+  const int row = blockIdx.x % whole.queries, head = blockIdx.x / whole.queries % whole.heads;
+  const int batch = blockIdx.x / whole.queries / whole.heads, key_head = head / whole.heads_per_key;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const unsigned team = 0xffu << (lane & 24);
   const auto load = [&](Eight(&into)[kChunks], const T* from) {
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) {
       const int column = 64 * c + lane % 8 * 8;
-      into[c] = column < p.width ? *reinterpret_cast<const Eight*>(from + column) : Eight{};
+      into[c] = column < whole.width ? *reinterpret_cast<const Eight*>(from + column) : Eight{};
     }
   };
 
   // A cache has left L2 since the step before. Its first rows are the ones that are surely in use.
-  const Rows<T> cache = threadIdx.x == 0 ? p.key : p.value;
-  if (blockIdx.y == 0 && threadIdx.x < 2 && cache.row_step == p.width && p.keys > 0) {
-    prefetch_to_l2(cache.at(batch, key_head, 0), min(p.keys, 4 * kTeams) * p.width * sizeof(T));
+  if constexpr (!Problem::kIsCached) {
+    const Rows<T> cache = threadIdx.x == 0 ? whole.key : whole.value;
+    if (blockIdx.y == 0 && threadIdx.x < 2 && cache.row_step == whole.width && whole.keys > 0) {
+      prefetch_to_l2(cache.at(batch, key_head, 0),
+                     min(whole.keys, 4 * kTeams) * whole.width * sizeof(T));
+    }
   }
   await_earlier_kernels();
+  const auto& p = whole.of(batch);
 
   Eight query[kChunks];
   load(query, p.query.at(batch, head, row));
@@ -87,8 +93,8 @@ __global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem<T> p
   float sums[8 * kChunks] = {};
   float top = AOTI_NO_SCORE, total = 0;
   constexpr int kKeys = kAtOnce * kTeams;
-  for (int first = blockIdx.y * kKeys + threadIdx.x / 8; first < p.keys;
-       first += gridDim.y * kKeys) {
+  for (int first = p.first_key(row) + blockIdx.y * kKeys + threadIdx.x / 8;
+       first < p.keys_before(row + 1); first += gridDim.y * kKeys) {
     float biases[kAtOnce];
     Eight keys[kAtOnce][kChunks], values[kAtOnce][kChunks];
 #pragma unroll
@@ -109,7 +115,7 @@ __global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem<T> p
       }
 #pragma unroll
       for (int other = 1; other < 8; other *= 2) score += __shfl_xor_sync(team, score, other);
-      score = score * p.scale + biases[n];
+      score = p.score_of(score) + biases[n];
       const float new_top = fmaxf(top, score);
       const float fade = weight_of(top, new_top), weight = weight_of(score, new_top);
       top = new_top;
@@ -151,8 +157,8 @@ constexpr int kGroupWarps = 8;
 constexpr int kGroupQueries = 8;
 constexpr int kPrefetchedTurns = 4;
 
-template <class T>
-__host__ __device__ int groups_per_key_head(const Problem<T>& p) {
+template <class Problem>
+__host__ __device__ int groups_per_key_head(const Problem& p) {
   return (p.heads_per_key * p.queries - 1) / kGroupQueries + 1;
 }
 
@@ -171,21 +177,30 @@ __device__ void prefetch_keys(const Problem<T>& p, int batch, int key_head, int 
   prefetch_to_l2(cache.at(batch, key_head, start), min(16, p.keys - start) * p.width * sizeof(T));
 }
 
-template <class T>
+template <class Problem>
 __global__ void __launch_bounds__(32 * kGroupWarps)
-    attend_groups(const Problem<T> p, Share* shares) {
+    attend_groups(const Problem whole, Share* shares) {
+  using T = typename Problem::Element;
   constexpr int kWidth = kWidestOnTensorCores;
   __shared__ Softmax<kWidth> parts[kGroupQueries][kGroupWarps];
 
-  const int groups = groups_per_key_head(p), key_heads = p.heads / p.heads_per_key;
+  const int groups = groups_per_key_head(whole), key_heads = whole.heads / whole.heads_per_key;
   const int key_head = blockIdx.x / groups % key_heads, batch = blockIdx.x / groups / key_heads;
+  const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  const int offset = 16 * (blockIdx.y * kGroupWarps + warp), step = 16 * gridDim.y * kGroupWarps;
+  if constexpr (!Problem::kIsCached) {
+    if (threadIdx.x % 32 < 2 * kPrefetchedTurns)
+      prefetch_keys(whole, batch, key_head, offset + threadIdx.x % 32 / 2 * step);
+  }
+  await_earlier_kernels();
+  const auto& p = whole.of(batch);
+
   const int first_member = blockIdx.x % groups * kGroupQueries;
   const int members = min(kGroupQueries, p.heads_per_key * p.queries - first_member);
   const auto head_of = [&](int i) {
     return key_head * p.heads_per_key + (first_member + i) / p.queries;
   };
   const auto row_of = [&](int i) { return (first_member + i) % p.queries; };
-  const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   const int head = head_of(min(g, members - 1)), row = row_of(min(g, members - 1));
 
   const auto load = [&](const T* from, int column) {
@@ -199,11 +214,7 @@ __global__ void __launch_bounds__(32 * kGroupWarps)
 #pragma unroll
     for (int i = 0; i < 4; ++i) next_biases[i] = p.bias(mask_row, row, own_key(start, i));
   };
-  const int first = 16 * (blockIdx.y * kGroupWarps + warp), step = 16 * gridDim.y * kGroupWarps;
-  if (threadIdx.x % 32 < 2 * kPrefetchedTurns)
-    prefetch_keys(p, batch, key_head, first + threadIdx.x % 32 / 2 * step);
-  await_earlier_kernels();
-
+  const int first = p.first_key(0) + offset;
   read_mask(first);
   uint4 query[kWidth / 32];
 #pragma unroll
@@ -246,7 +257,7 @@ __global__ void __launch_bounds__(32 * kGroupWarps)
     float weights[4], new_top = top;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      weights[i] = scores[i / 2][i % 2] * p.scale + biases[i];
+      weights[i] = p.score_of(scores[i / 2][i % 2]) + biases[i];
       new_top = fmaxf(new_top, weights[i]);
     }
     new_top = fmaxf(new_top, __shfl_xor_sync(kWholeWarp, new_top, 1));
@@ -290,48 +301,57 @@ __global__ void __launch_bounds__(32 * kGroupWarps)
   }
 }
 
-template <class T>
-void attend_as(const Attention& attention, void* stream) {
-  const Problem<T> p(attention);
-  const int64_t rows = attention.query.numel() / p.width;
-  auto kernel = p.width <= 64 ? attend_rows<T, 1> : attend_rows<T, 4>;
+// `keys` is the most that there may be.
+template <class Problem>
+void attend_as(const Problem& p, int64_t batches, int64_t keys, void* stream) {
+  const int64_t rows = batches * p.heads * p.queries;
+  auto kernel = p.width <= 64 ? attend_rows<Problem, 1> : attend_rows<Problem, 4>;
   int64_t blocks = rows;
   int threads = 32 * kRowWarps;
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (sizeof(typename Problem::Element) == 2) {
     if (p.width <= kWidestOnTensorCores && has_tensor_cores() &&
-        (p.keys > kFewestKeysInASplit || p.width > 64)) {
-      kernel = attend_groups<T>;
+        (keys > kFewestKeysInASplit || p.width > 64)) {
+      kernel = attend_groups<Problem>;
       blocks = rows / p.queries / p.heads_per_key * groups_per_key_head(p);
       threads = 32 * kGroupWarps;
     }
   }
-  const int most = std::clamp(p.keys / kFewestKeysInASplit, 1, kMostSplits);
+  const auto most =
+      static_cast<int>(std::clamp<int64_t>(keys / kFewestKeysInASplit, 1, kMostSplits));
   const int splits = std::clamp(static_cast<int>(processors() / blocks), 1, most);
   const Memory memory = splits > 1 ? device().scratch(rows * splits * sizeof(Share)) : nullptr;
   auto* shares = static_cast<Share*>(memory.get());
   launch(kernel, dim3(blocks, splits), threads, stream, p, shares);
-  if (shares) launch(join_splits<T>, dim3(rows), p.width, stream, p, shares, splits);
+  if (shares) launch(join_splits<Problem>, dim3(rows), p.width, stream, p, shares, splits);
+}
+
+template <template <class> class Problem, class Given>
+void attend_any(const Given& given, int64_t keys, void* stream) {
+  const DType dtype = given.query.dtype;
+  const int64_t batches = given.query.sizes[0], width = given.query.sizes[3];
+  AOTI_CHECK(width % 8 == 0 && width <= kWidest && (is_half(dtype) || dtype == DType::k_float32),
+             NotSupported, "no attention kernel for ", name_of(dtype), " heads of width ", width);
+  const bool is_many = given.query.sizes[2] > (keys > kFewestKeysInASplit ? 16 : 4);
+  if (is_many && is_half(dtype) && has_tensor_cores() && width <= kWidestOnTensorCores) {
+    attend_many(given, stream);
+  } else if (dtype == DType::k_bfloat16) {
+    attend_as(Problem<__nv_bfloat16>(given), batches, keys, stream);
+  } else if (dtype == DType::k_float16) {
+    attend_as(Problem<__half>(given), batches, keys, stream);
+  } else {
+    attend_as(Problem<float>(given), batches, keys, stream);
+  }
 }
 
 }  // namespace
-
-void attend_few(const Attention& attention, void* stream) {
-  const DType dtype = attention.query.dtype;
-  const int64_t width = attention.query.sizes[3];
-  AOTI_CHECK(width % 8 == 0 && width <= kWidest && (is_half(dtype) || dtype == DType::k_float32),
-             NotSupported, "no attention kernel for ", name_of(dtype), " heads of width ", width);
-  const auto typed = dtype == DType::k_bfloat16  ? attend_as<__nv_bfloat16>
-                     : dtype == DType::k_float16 ? attend_as<__half>
-                                                 : attend_as<float>;
-  typed(attention, stream);
-}
-
 }  // namespace executorch_aoti::cuda::attention
 
 void executorch_aoti::cuda::attend(const Attention& a, void* stream) {
-  const int64_t queries = a.query.sizes[2], width = a.query.sizes[3];
-  const int64_t most_for_few = a.key.sizes[2] > attention::kFewestKeysInASplit ? 16 : 4;
-  const bool is_many = queries > most_for_few && is_half(a.query.dtype) && has_tensor_cores() &&
-                       width % 8 == 0 && width <= attention::kWidestOnTensorCores;
-  (is_many ? attention::attend_many : attention::attend_few)(a, stream);
+  attention::attend_any<attention::Problem>(a, a.key.sizes[2], stream);
+}
+
+void executorch_aoti::ops::attend_cached(const CachedAttention& a) {
+  namespace attention = cuda::attention;
+  attention::attend_any<attention::CachedProblem>(a, a.window ? a.window : INT32_MAX,
+                                                  device().stream());
 }

@@ -1,21 +1,6 @@
-#include "cuda/shims/aligned.h"
 #include "cuda/shims/attention.h"
 #include "cuda/shims/declarations.h"
-
-namespace executorch_aoti::cuda {
-namespace {
-
-// Queries, keys and values are often slices of one product's result, which are read in place.
-Tensor with_aligned_rows(const Tensor& tensor) {
-  bool ready = tensor.strides[3] == 1 && is_aligned(tensor.data(), 16);
-  for (int d = 0; d < 3; ++d) {
-    ready &= tensor.sizes[d] == 1 || tensor.strides[d] * size_of(tensor.dtype) % 16 == 0;
-  }
-  return ready ? tensor : aligned(tensor);
-}
-
-}  // namespace
-}  // namespace executorch_aoti::cuda
+#include "ops/cached_attention.h"
 
 using namespace executorch_aoti;
 
@@ -32,9 +17,9 @@ AOTITorchError aoti_torch_cuda_attention(AtenTensorHandle query, AtenTensorHandl
       wide_mask = (readable ? *given : device().clone(*given, queries.dtype))
                       .expand({sizes[0], sizes[1], sizes[2], tensor_of(key).sizes[2]});
     }
-    const cuda::Attention attention{cuda::with_aligned_rows(queries),
-                                    cuda::with_aligned_rows(tensor_of(key)),
-                                    cuda::with_aligned_rows(tensor_of(value)),
+    const cuda::Attention attention{ops::with_aligned_rows(device(), queries),
+                                    ops::with_aligned_rows(device(), tensor_of(key)),
+                                    ops::with_aligned_rows(device(), tensor_of(value)),
                                     out.transpose(1, 2),
                                     wide_mask ? &*wide_mask : nullptr,
                                     causal != 0,

@@ -10,19 +10,25 @@ namespace {
 constexpr int kTileWarps = 4;
 constexpr int kTileQueries = 16 * kTileWarps;
 
-template <class T, int kWidth>
-__global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T> p) {
+template <class Problem, int kWidth>
+__global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem whole) {
+  using T = typename Problem::Element;
   constexpr int kKeys = kWidth > 64 ? 32 : 64;
   constexpr int kPitch = kWidth + 8;  // Keeps the rows of a matrix in different banks.
   __shared__ alignas(16) T key_tiles[2][kKeys][kPitch];
   __shared__ alignas(16) T value_tiles[2][kKeys][kPitch];
 
-  const int batch = blockIdx.x / p.heads, head = blockIdx.x % p.heads;
+  const int tiles = (whole.queries - 1) / kTileQueries + 1, all_heads = gridDim.x / tiles;
+  const int batch = blockIdx.x % all_heads / whole.heads, head = blockIdx.x % whole.heads;
   const int lane = threadIdx.x % 32, pair = 2 * (lane % 4);
-  const int tile = gridDim.y - 1 - blockIdx.y;  // Later queries see more keys, so they start first.
+  // Later queries see more keys, so they start first.
+  const int tile = tiles - 1 - blockIdx.x / all_heads;
   const int first_row = tile * kTileQueries + threadIdx.x / 32 * 16;
   const int rows[2] = {first_row + lane / 4, first_row + lane / 4 + 8};
-  const int keys = p.causal ? min(p.keys, (tile + 1) * kTileQueries) : p.keys;
+  await_earlier_kernels();
+  const auto& p = whole.of(batch);
+  const int first_key = p.first_key(tile * kTileQueries);
+  const int keys = p.keys_before((tile + 1) * kTileQueries);
 
   const auto fetch = [&](int start, int stage) {
     for (int i = threadIdx.x; i < kKeys * kWidth / 8; i += 32 * kTileWarps) {
@@ -39,8 +45,7 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
     }
     __pipeline_commit();
   };
-  await_earlier_kernels();
-  fetch(0, 0);
+  fetch(first_key, 0);
 
   uint32_t query[kWidth / 16][4];
 #pragma unroll
@@ -57,7 +62,7 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
   float sums[kWidth / 8][4] = {};
   float top[2] = {AOTI_NO_SCORE, AOTI_NO_SCORE};
   float total[2] = {};
-  for (int start = 0, stage = 0; start < keys; start += kKeys, stage ^= 1) {
+  for (int start = first_key, stage = 0; start < keys; start += kKeys, stage ^= 1) {
     // The mask is read first, so that its latency overlaps the tile's.
     float biases[kKeys / 8][4] = {};
     const auto for_each_bias = [&](auto update) {
@@ -67,7 +72,8 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
       }
     };
     // No branch stands between these loads, so they are all in flight at once.
-    if (p.mask && p.mask_is_bool) {
+    if constexpr (Problem::kIsCached) {
+    } else if (p.mask && p.mask_is_bool) {
       for_each_bias([&](float& bias, int half, int column) {
         bias = p.template mask_at<true>(mask_rows[half], column);
       });
@@ -76,7 +82,7 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
         bias = p.template mask_at<false>(mask_rows[half], column);
       });
     }
-    if (start + kKeys > p.keys || (p.causal && start + kKeys > first_row)) {
+    if (p.hides_some(first_row, start, start + kKeys)) {
       for_each_bias([&](float& bias, int half, int column) {
         bias = p.is_hidden(rows[half], column) ? AOTI_NO_SCORE : bias;
       });
@@ -85,7 +91,7 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
     __syncthreads();
     if (start + kKeys < keys) fetch(start + kKeys, stage ^ 1);
     if (first_row >= p.queries) continue;
-    if (p.mask || p.causal) {
+    if (mask_rows[0] || p.causal) {
       bool is_hidden = true;
       for_each_bias([&](float bias, int, int) { is_hidden &= bias == AOTI_NO_SCORE; });
       if (__all_sync(kWholeWarp, is_hidden)) continue;
@@ -109,7 +115,7 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
 #pragma unroll
       for (int i = 0; i < kKeys / 4; ++i) {
         float& score = scores[i / 2][2 * half + i % 2];
-        score = score * p.scale + biases[i / 2][2 * half + i % 2];
+        score = p.score_of(score) + biases[i / 2][2 * half + i % 2];
         new_top = fmaxf(new_top, score);
       }
       new_top = fmaxf(new_top, __shfl_xor_sync(kWholeWarp, new_top, 1));
@@ -147,7 +153,7 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
   for (int half = 0; half < 2; ++half) {
     total[half] += __shfl_xor_sync(kWholeWarp, total[half], 1);
     total[half] += __shfl_xor_sync(kWholeWarp, total[half], 2);
-    const float inverse = inverse_of(total[half]);
+    const float inverse = p.inverse_of(head, top[half], total[half]);
 #pragma unroll
     for (int d = 0; d < kWidth / 8; ++d) {
       if (rows[half] >= p.queries || 8 * d >= p.width) continue;
@@ -157,21 +163,31 @@ __global__ void __launch_bounds__(32 * kTileWarps) attend_tiles(const Problem<T>
   }
 }
 
-template <class T>
-void attend_tiles_as(const Attention& attention, void* stream) {
-  const Problem<T> p(attention);
-  const auto kernel = p.width <= 32   ? attend_tiles<T, 32>
-                      : p.width <= 64 ? attend_tiles<T, 64>
-                                      : attend_tiles<T, kWidestOnTensorCores>;
-  launch(kernel, dim3(attention.query.sizes[0] * p.heads, (p.queries - 1) / kTileQueries + 1),
-         32 * kTileWarps, stream, p);
+template <class Problem>
+void attend_tiles_as(const Problem& p, int64_t batches, void* stream) {
+  auto kernel =
+      p.width <= 64 ? attend_tiles<Problem, 64> : attend_tiles<Problem, kWidestOnTensorCores>;
+  if constexpr (!Problem::kIsCached) kernel = p.width <= 32 ? attend_tiles<Problem, 32> : kernel;
+  launch(kernel, dim3(batches * p.heads * ((p.queries - 1) / kTileQueries + 1)), 32 * kTileWarps,
+         stream, p);
+}
+
+template <template <class> class Problem, class Given>
+void attend_tiles_of(const Given& given, void* stream) {
+  const int64_t batches = given.query.sizes[0];
+  given.query.dtype == DType::k_bfloat16
+      ? attend_tiles_as(Problem<__nv_bfloat16>(given), batches, stream)
+      : attend_tiles_as(Problem<__half>(given), batches, stream);
 }
 
 }  // namespace
 
 void attend_many(const Attention& attention, void* stream) {
-  const bool is_bfloat = attention.query.dtype == DType::k_bfloat16;
-  (is_bfloat ? attend_tiles_as<__nv_bfloat16> : attend_tiles_as<__half>)(attention, stream);
+  attend_tiles_of<Problem>(attention, stream);
+}
+
+void attend_many(const ops::CachedAttention& attention, void* stream) {
+  attend_tiles_of<CachedProblem>(attention, stream);
 }
 
 }  // namespace executorch_aoti::cuda::attention

@@ -1,0 +1,19 @@
+buildkit_library(
+  aoti_engine
+  STATIC
+  SOURCES
+  answer.cpp
+  cache.cpp
+  engine.cpp
+  settings.cpp
+  state.cpp
+  stepper.cpp
+  EXPORTED_DEPS
+  aoti_module
+  VISIBILITY
+  //backends/capi:
+  //backends/python:
+  WITHIN_VIEW
+  //backends/common:
+  //backends/module:
+)

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <exception>
+
+#include "common/step.h"
+#include "engine/settings.h"
+
+namespace executorch_aoti::engine {
+
+struct Request {
+  Tokens prompt;
+  Sampling sampling;
+  std::optional<int64_t> max_tokens;  // By default the model's, or until the cache is full.
+  bool is_guided = false;             // Each token waits for a mask of those that are allowed.
+};
+
+enum class Finish { kNotYet, kStop, kLength, kCancelled, kFailed };
+
+struct Slot;
+
+// A request, and all that has come of it. The engine's mutex guards it.
+struct Answer {
+  // Refuses what is invalid, or cannot fit.
+  Answer(Request request, const Settings& settings, int64_t max_length);
+
+  // The tokens that the device has, or is about to have.
+  int64_t length() const { return static_cast<int64_t>(tokens.size()) + undelivered; }
+
+  bool wants_a_step() const;
+  void receive(const Drawn& drawn);
+  void fail(std::exception_ptr error);
+
+  // The rules that the next token's place decides.
+  Tokens banned_next() const;
+  int32_t forced_next() const;
+
+  const Settings& settings;
+  const Sampling sampling;
+  const uint64_t seed;
+  const bool is_guided;
+  Tokens tokens;  // The prompt, and then those that were received.
+  const int64_t prompt_length;
+  int64_t last_length;
+
+  Slot* slot = nullptr;
+  int64_t reused = 0;
+  int undelivered = 0;
+  std::vector<uint32_t> allowed;  // For the next token, if it is guided.
+  std::deque<Drawn> unread;
+  Finish finish = Finish::kNotYet;
+  std::exception_ptr failure;
+};
+
+}  // namespace executorch_aoti::engine
