@@ -16,6 +16,8 @@ COMMANDS = {
     "wheelhouse": "collect all that an offline install needs",
     "export": "export a model, by its name or its file, into a folder",
     "run": "time an exported program, or stream its text",
+    "chat": "hold a conversation with an exported language model",
+    "serve": "serve an exported language or speech model through OpenAI's API",
     "check": "say whether a program can run here, without running it",
     "bundle": "make a folder that runs a program with no Python",
     "audit": "check a wheel's libraries, run paths, symbols and architectures",

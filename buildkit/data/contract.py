@@ -35,7 +35,7 @@ SIGNATURE_FORMAT = 1
 CUSTOM_INFIX = "_custom_"
 
 # `export` and `run` write a request with this "format", and read the lines that start so.
-REQUEST_FORMAT = 1
+REQUEST_FORMAT = 2
 REPLY_MARK = "buildkit: "
 
 MAX_VARIANTS = 256

@@ -2,10 +2,12 @@
 
 import json
 import os
+import signal
 import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,40 @@ from buildkit.jobs.runner import Runner
 News = dict[str, Any]
 
 
-def _command(python: str, package: str, request: Mapping[str, Any], scratch: Path) -> list[str]:
+def _worker(python: str, package: str) -> list[str]:
     """Isolated, so that no folder can shadow a package."""
-    file = scratch / "request.json"
-    file.write_text(json.dumps({"format": REQUEST_FORMAT, **request}))
-    return [python, "-I", "-u", "-m", f"executorch_aoti.{package}", str(file)]
+    return [python, "-I", "-u", "-m", f"executorch_aoti.{package}"]
+
+
+def _document(request: Mapping[str, Any], lifeline: list[int]) -> str:
+    ours = {"format": REQUEST_FORMAT, "command_process": os.getpid(), "lifeline": lifeline}
+    return json.dumps({**ours, **request})
+
+
+@contextmanager
+def _command(
+    python: str, package: str, request: Mapping[str, Any], scratch: Path
+) -> Iterator[tuple[list[str], list[int]]]:
+    """And the descriptors to pass: a pipe that closes when we end, however that comes about."""
+    pipe = list(os.pipe()) if os.name == "posix" else []
+    try:
+        (file := scratch / "request.json").write_text(_document(request, pipe[:1]))
+        yield [*_worker(python, package), str(file)], pipe[:1]
+    finally:
+        for end in pipe:
+            os.close(end)
+
+
+def hand_over(python: str, package: str, request: Mapping[str, Any]) -> int:
+    """The worker takes this process's place, so that it has the terminal and the signals."""
+    command = _worker(python, package)
+    # Not a file, which nobody would remove, nor an argument, which other users can see.
+    variables = {**os.environ, "EXECUTORCH_AOTI_REQUEST": _document(request, [])}
+    sys.stdout.flush()
+    if os.name == "posix":
+        os.execve(python, command, variables)
+    signal.signal(signal.SIGINT, lambda *_: None)  # The console tells the worker too.
+    return subprocess.call(command, env=variables)
 
 
 class _Replies:
@@ -65,8 +96,10 @@ def stream(
     replies, other = _Replies(on_news), []
     with (
         tempfile.TemporaryDirectory() as scratch,
+        _command(python, package, request, Path(scratch)) as (command, lifeline),
         subprocess.Popen(
-            _command(python, package, request, Path(scratch)),
+            command,
+            pass_fds=lifeline,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -92,9 +125,12 @@ class Steps(Progress):
     ) -> News:
         self._replies = _Replies(self._show)
         own_modules = {name: os.environ[name] for name in ["PYTHONPATH"] if name in os.environ}
-        with ExitStack() as self._current:
+        with (
+            ExitStack() as self._current,
+            _command(python, package, request, scratch) as (command, lifeline),
+        ):
             self._show({"step": "start importing torch"})
-            outcome = runner.attempt(_command(python, package, request, scratch), own_modules)
+            outcome = runner.attempt(command, own_modules, descriptors=lifeline)
             return self._replies.result("export it", *outcome)
 
     def show_output(self, text: str) -> None:

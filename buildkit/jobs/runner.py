@@ -59,6 +59,7 @@ class Runner:
         command: Sequence[str | Path],
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        descriptors: Sequence[int] = (),
     ) -> tuple[int, str]:
         """The exit status and the output."""
         self.progress.log.record(f"$ {shlex.join(map(str, command))}")
@@ -74,7 +75,7 @@ class Runner:
                     stderr=subprocess.STDOUT,
                     env={**inherited, **_FIXED, **self.variables, **(env or {})},
                     cwd=cwd,
-                    pass_fds=self.locks if os.name == "posix" else (),
+                    pass_fds=[*self.locks, *descriptors] if os.name == "posix" else (),
                     start_new_session=True,
                 )
             try:

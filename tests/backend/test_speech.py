@@ -15,6 +15,7 @@ import soundfile
 import torch
 import transformers
 from executorch_aoti import InputError
+from executorch_aoti._running.engine import Sampling
 from executorch_aoti._running.speech.sound import Sound
 from executorch_aoti._running.speech.transcript import Transcript, Whisper
 from executorch_aoti._running.text.tokenizer import Tokenizer
@@ -146,7 +147,7 @@ UNTIMED_ONLY = {"suppress_tokens": [*range(START, ZERO + 51)]}
 def test_segments_are_those_of_generate(rules, count, tokenizer):
     model, samples = tiny(**rules), chirp(count)
     expected = expected_segments(model, EXTRACTOR, samples, return_timestamps=True)
-    transcript = Transcript(loaded(model, tokenizer), as_file(samples), None, True, None)
+    transcript = Transcript(loaded(model, tokenizer), as_file(samples), timestamps=True)
     assert_same(segments_of(transcript), expected)
     assert transcript.text == tokenizer.decode([each for s in expected for each in s[2]])
 
@@ -157,19 +158,19 @@ def test_a_short_sound_has_no_timestamps(rules, language, tokenizer):
     model, samples = tiny(**rules, **UNTIMED_ONLY), chirp(12000)
     features = EXTRACTOR(samples, sampling_rate=RATE, return_tensors="pt").input_features
     whole = model.generate(features, language=language, return_dict_in_generate=True).sequences
-    transcript = Transcript(loaded(model, tokenizer), as_file(samples), language, None, None)
+    transcript = Transcript(loaded(model, tokenizer), as_file(samples), language=language)
     assert "".join(transcript) and transcript.prompt + transcript.tokens == whole[0].tolist()
 
 
 def test_a_silent_window_is_skipped(tokenizer):
     samples = chirp(80000)
-    plain = Transcript(loaded(tiny(), tokenizer), as_file(samples), "en", None, None)
+    plain = Transcript(loaded(tiny(), tokenizer), as_file(samples), language="en")
     everything = segments_of(plain)
     middle = numpy.median([each.no_speech_probability for each in plain.segments]) * 0.99
     model = tiny(no_speech_threshold=float(middle), logprob_threshold=0.0)
     options = {"language": "en", "temperature": 0.0, "logprob_threshold": 0.0}
     expected = expected_segments(model, EXTRACTOR, samples, **options)
-    transcript = Transcript(loaded(model, tokenizer), as_file(samples), "en", None, None)
+    transcript = Transcript(loaded(model, tokenizer), as_file(samples), language="en")
     assert_same(segments_of(transcript), expected)
     assert 0 < len(expected) < len(everything)
 
@@ -204,20 +205,34 @@ def test_any_other_rule_is_refused_by_name(rule):
 
 def test_a_cut_in_any_window_is_reported(tokenizer):
     speech = loaded(tiny(max_new_tokens=2, suppress_tokens=[*range(END, ZERO)]), tokenizer)
-    transcript = Transcript(speech, as_file(chirp(40000)), "en", None, None)
+    transcript = Transcript(speech, as_file(chirp(40000)), language="en")
     assert transcript.step()
     speech.decoding.suppressed[:] = [*range(END), *range(START, ZERO)]  # Now: a time, and the end.
     list(transcript)
     assert transcript.finish_reason == "length" and not transcript.segments[-1].text
-    whole = Transcript(speech, as_file(chirp(40000)), "en", None, None)
+    whole = Transcript(speech, as_file(chirp(40000)), language="en")
     assert not list(whole) and whole.finish_reason == "stop"
+
+
+def test_a_seed_repeats_a_sampled_transcript_and_a_stop_ends_it(tokenizer):
+    speech = loaded(tiny(**UNTIMED_ONLY), tokenizer)
+
+    def text(stops=(), **sampling):
+        options = {"sampling": Sampling(**sampling), "stops": stops}
+        return "".join(Transcript(speech, as_file(chirp(9000)), **options))
+
+    sampled = text(temperature=3, seed=1)
+    assert sampled == text(temperature=3, seed=1) != text(temperature=3, seed=2)
+    for narrow in ({"top_k": 1}, {"top_p": 1e-6}, {"min_p": 1}):
+        assert text(temperature=3, seed=1, **narrow) == text() != sampled
+    assert text([sampled[5:8]], temperature=3, seed=1) == sampled.partition(sampled[5:8])[0]
 
 
 def test_transcripts_never_mix(tokenizer):
     speech, counts = loaded(tiny(), tokenizer), [20000, 30000, 40000, 50000] * 2
 
     def transcribed(count):
-        return segments_of(Transcript(speech, as_file(chirp(count)), None, None, None))
+        return segments_of(Transcript(speech, as_file(chirp(count))))
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert list(pool.map(transcribed, counts)) == list(map(transcribed, counts))

@@ -1,6 +1,7 @@
 """The work of `buildkit run`."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,14 @@ import executorch_aoti
 from executorch_aoti import _requests
 from executorch_aoti._running import calls, records, timing
 from executorch_aoti._running.generation import Generator
-
-
-def _options(request: dict[str, Any]) -> dict[str, Any]:
-    return {name: request[name] for name in ("device", "libraries", "threads")}
+from executorch_aoti._running.answers import Answer
+from executorch_aoti._running.speech.transcript import Transcript
 
 
 def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
     recorded = records.read(folder).calls
     started = time.perf_counter()
-    module = executorch_aoti.load(folder / records.PROGRAM, **_options(request))
+    module = executorch_aoti.load(folder / records.PROGRAM, **request["loading"])
     loading = time.perf_counter() - started
     prepared = [calls.recorded(module, each) for each in recorded] or calls.made_up(module)
     result = {
@@ -30,30 +29,52 @@ def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
     return result | {"calls": timing.time_calls(module, prepared, request["repeat"])}
 
 
+def _ask(generator: Generator, request: dict[str, Any]) -> Answer:
+    options = request["options"]
+    if request["audio"] is not None:
+        heard = {"language": request["language"], "timestamps": request["timestamps"] or None}
+        return generator.transcribe(request["audio"], **heard, **options)
+    if request["system"] is None:
+        return generator.complete(request["prompt"], raw=request["raw"], **options)
+    said = {"system": request["system"], "user": request["prompt"]}
+    messages = [{"role": role, "content": text} for role, text in said.items()]
+    return generator.chat(messages, **{"temperature": 0} | options)
+
+
+def _timed_lines(transcript: Transcript) -> Iterator[str]:
+    shown = 0
+    for _ in transcript:
+        for each in transcript.segments[shown:]:
+            line = f"[{each.start:7.2f} -{each.end:8.2f}] {each.text.strip()}"
+            yield f"\n{line}" if shown else line
+            shown += 1
+
+
 def generate(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
-    generator, most = Generator(folder, **_options(request)), request["max_tokens"]
-    started, first, text = time.perf_counter(), None, ""
-    if request["audio"] is None:
-        pieces = generator.complete(request["prompt"], max_tokens=most, raw=request["raw"])
-    else:
-        language = request["language"]
-        pieces = generator.transcribe(request["audio"], language=language, max_tokens=most)
-    for piece in pieces:
-        first = first or (time.perf_counter(), len(generator.tokens))
+    generator = Generator(folder, **request["loading"])
+    started, first = time.perf_counter(), None
+    answer = _ask(generator, request)
+    transcript = answer if isinstance(answer, Transcript) else None
+    for piece in _timed_lines(transcript) if transcript and request["timestamps"] else answer:
+        first = first or (time.perf_counter(), len(answer.tokens))
         _requests.tell(text=piece)
-        text += piece
     ended = time.perf_counter()
-    first_at, by_then = first or (ended, len(generator.tokens))
-    later = len(generator.tokens) - by_then
-    return {
+    first_at, by_then = first or (ended, len(answer.tokens))
+    later = len(answer.tokens) - by_then
+    result = {
         "device": generator.module.device,
-        "text": text,
-        "prompt_tokens": generator.prompt,
-        "tokens": generator.tokens,
-        "cut_short": generator.is_cut_short,
+        "text": answer.text,
+        "prompt_tokens": answer.prompt,
+        "tokens": answer.tokens,
+        "finish_reason": answer.finish_reason,
+        "cut_short": answer.finish_reason == "length",
         "first_seconds": first_at - started,
         "tokens_per_second": later / (ended - first_at) if later else None,
     }
+    if transcript is None:
+        return result | {"max_length": generator.max_length}
+    segments = [each._asdict() for each in transcript.segments]
+    return result | {"language": transcript.language, "segments": segments}
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What `complete`, `chat` and `transcribe` return."""
 
+import time
 from collections.abc import Iterator
 from typing import Literal
 
@@ -17,6 +18,7 @@ class Answer:
         self.tokens: list[int] = []
         self.finish_reason: FinishReason | None = None
         self._text: list[str] = []
+        self._first_token_at: float | None = None
 
     def __iter__(self) -> Iterator[str]:
         return self
@@ -39,6 +41,8 @@ class Answer:
         except BaseException:
             self.cancel()
             raise
+        if self.tokens and self._first_token_at is None:
+            self._first_token_at = time.perf_counter()
         self._text.append(piece)
         return piece
 

@@ -1,34 +1,46 @@
-"""Text from an exported language or speech model, token by token."""
+"""Answers from an exported language or speech model."""
 
+import dataclasses
+import numbers
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy
-
-from executorch_aoti._errors import Error, InputError
-from executorch_aoti._module import load
+from executorch_aoti._errors import InputError
+from executorch_aoti._module import Module, load
 from executorch_aoti._running import records
+from executorch_aoti._running.answers import Answer
+from executorch_aoti._running.engine import Engine, Sampling
 from executorch_aoti._running.speech.sound import File
 from executorch_aoti._running.speech.transcript import Transcript, Whisper
-from executorch_aoti._running.text import templates
-from executorch_aoti._running.text.tokenizer import Tokenizer
+from executorch_aoti._running.text import stops, templates
+from executorch_aoti._running.text import tools as calls
+from executorch_aoti._running.text.completion import Completion
+from executorch_aoti._running.text.schemas import Guides
+from executorch_aoti._running.text.tokenizer import Tokenizer, too_long
 
-_UNFINISHED = "\N{REPLACEMENT CHARACTER}"
+_FOR_SPEECH = ("max_tokens", "stop", "temperature", "top_p", "top_k", "min_p", "seed")
+_FOR_TEXT = ("max_tokens", "stop", "schema", *(each.name for each in dataclasses.fields(Sampling)))
 
 
 class Generator:
-    """Greedy decoding for a folder from `export_pretrained` or `buildkit export hf:NAME`.
+    """For a folder from `export_pretrained` or `buildkit export hf:NAME`. Threads may share it.
 
-    Each method yields pieces of text as they come. There is one cache, so finish one answer before
-    asking for the next. `prompt` and `tokens` are the ids of the latest one.
+    `max_length` is the most tokens of a prompt and its answer, and `max_sessions` the most answers
+    that are computed at once. `prompt` and `tokens` are the ids of the latest answer.
+
+    Every method takes `max_tokens`, `stop`, `temperature` (0 is greedy), `top_p`, `top_k`, `min_p`
+    and `seed`. Those for text also take `schema`, `repetition_penalty`, `presence_penalty`,
+    `frequency_penalty`, `logit_bias` and `logprobs`. None leaves any of them as it is by default.
     """
 
     def __init__(
         self,
         folder: str | os.PathLike[str],
         *,
+        max_length: int | None = None,
+        max_sessions: int | None = None,
         device: object = None,
         libraries: Iterable[str | os.PathLike[str]] = (),
         threads: int | None = None,
@@ -40,31 +52,73 @@ class Generator:
                 "one with `buildkit export hf:NAME DIR`"
             )
         self._decoding, self._tokenizer = decoding, Tokenizer(Path(folder, records.TOKENIZER))
-        self.module = load(
-            Path(folder, records.PROGRAM), device=device, libraries=libraries, threads=threads
-        )
-        self._for_one = "decode" if "decode" in self.module.methods else "forward"
-        self._whisper = Whisper(self.module, decoding, self._tokenizer)
-        self._answer: object = None
+        self._model: Engine | Whisper
+        loading: dict[str, Any] = {"device": device, "libraries": libraries, "threads": threads}
+        if decoding.speech is None:
+            loading |= {"max_length": max_length, "max_sessions": max_sessions}
+            self._model = engine = Engine(Path(folder), decoding, **loading)
+            self._guides = Guides(self._tokenizer, engine.vocabulary, engine.ends)
+        elif max_length in (None, decoding.max_length) and max_sessions in (None, 1):
+            module = load(Path(folder, records.PROGRAM), **loading)
+            self._model = Whisper(module, decoding, self._tokenizer)
+        else:
+            raise InputError(
+                "a speech model's transcripts take turns, in a cache of one length. Leave "
+                "max_length and max_sessions out"
+            )
         self.prompt: list[int] = []
         self.tokens: list[int] = []
-        self.is_cut_short = False
+
+    @property
+    def module(self) -> Module:
+        module: Module = self._model.module
+        return module
+
+    @property
+    def max_length(self) -> int:
+        return (self._model if isinstance(self._model, Engine) else self._decoding).max_length
+
+    @property
+    def max_sessions(self) -> int:
+        return self._model.max_sessions if isinstance(self._model, Engine) else 1
 
     def complete(
-        self, prompt: str, *, max_tokens: int | None = None, raw: bool = False
-    ) -> Iterator[str]:
-        """The prompt is a user's message if the model has a chat template, unless it is `raw`."""
-        decoding = self._decoding
-        if decoding.sample_rate:
-            raise InputError("this model transcribes speech. Give it a WAV file, and no prompt")
-        chat = bool(decoding.templates) and not raw
-        if chat:
-            prompt = templates.render(decoding, [{"role": "user", "content": prompt}], None)
-        tokens = self._tokenizer.encode(prompt, adds_special=not chat, limit=decoding.max_length)
-        if not tokens:
-            raise InputError("the prompt is empty. Give the model some text to continue")
-        self.tokens = []
-        return self._text([] if chat else tokens, self._greedy(tokens, max_tokens))
+        self, prompt: str | Sequence[int], *, raw: bool = False, **options: Any
+    ) -> Completion:
+        """Greedy by default. With a chat template, text is a user's message unless `raw`."""
+        given = {"temperature": 0.0} | _given(options, _FOR_TEXT)
+        if isinstance(prompt, str) and self._decoding.templates and not raw:
+            return self.chat([{"role": "user", "content": prompt}], **given)
+        return self._start(self._encode(prompt, adds_special=True), given, continues_prompt=True)
+
+    def chat(
+        self,
+        messages: Sequence[templates.Message],
+        *,
+        tools: Sequence[templates.Tool] | None = None,
+        tool_choice: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Completion:
+        """The assistant's next message. By default it samples as the model's config says.
+
+        `tool_choice` is "auto", "required" or a tool's name. The template also sees `variables`.
+        """
+        self._engine()
+        given, functions = _given(options, _FOR_TEXT), calls.functions_of(tools or [])
+        text = templates.render(self._decoding, messages, tools, variables)
+        reader = None
+        if functions and "schema" in given:
+            raise InputError("schema and tools cannot both shape one answer. Leave one out")
+        if tool_choice not in (None, "auto"):
+            chosen = {name: v for name, v in functions.items() if tool_choice in ("required", name)}
+            if not chosen:
+                raise InputError(f"tool_choice {tool_choice!r:.60} names no tool. Add it to tools")
+            reader, given["schema"] = calls.Reader(calls.Form(), chosen), calls.schema_of(chosen)
+        elif functions:
+            form = calls.form_in(templates.source_of(self._decoding, has_tools=True))
+            reader = calls.Reader(form, functions)
+        return self._start(self._encode(text, adds_special=False), given, tools=reader)
 
     def transcribe(
         self,
@@ -72,52 +126,84 @@ class Generator:
         *,
         language: str | None = None,
         timestamps: bool | None = None,
-        max_tokens: int | None = None,
+        **options: Any,
     ) -> Transcript:
-        """`language` is a code such as "en". By default: the saved one, or a guess."""
-        if not self._decoding.speech:
+        """`wav` is a path or a binary file of WAV, FLAC, MP3 or Ogg. It is greedy by default.
+
+        `language` is a code such as "en"; by default the saved one, or else the model's guess.
+        With `timestamps`, a short sound is split into `segments` as a long one always is.
+        """
+        if not isinstance(self._model, Whisper):
             raise InputError("this model continues text. Give it a prompt, and no sound")
-        transcript = Transcript(self._whisper, wav, language, timestamps, max_tokens)
-        self.prompt, self.tokens = transcript.prompt, transcript.tokens
+        given = _given(options, _FOR_SPEECH)
+        transcript = Transcript(
+            self._model,
+            wav,
+            language=language,
+            timestamps=timestamps,
+            max_tokens=given.pop("max_tokens", None),
+            stops=stops.checked(given.pop("stop", None)),
+            sampling=Sampling(**given),
+        )
+        self._remember(transcript)
         return transcript
 
-    def _greedy(self, prompt: list[int], most: int | None) -> Iterator[int]:
-        decoding, tokens, seen = self._decoding, list(prompt), 0
-        self._answer = answer = object()
-        self.prompt, self.is_cut_short = prompt, False
-        while len(tokens) < decoding.max_length and (most is None or len(self.tokens) < most):
-            if self._answer is not answer:
-                raise Error("a later answer has taken the cache. Use one Generator for each")
-            for start in range(seen, len(tokens), decoding.longest_step):
-                logits = self._logits(tokens[start : start + decoding.longest_step], start)
-            if (penalty := decoding.repetition_penalty) != 1:
-                used = logits[tokens]
-                logits[tokens] = numpy.where(used < 0, used * penalty, used / penalty)
-            at_first = () if seen else decoding.suppressed_at_first
-            logits[[*decoding.suppressed, *at_first]] = -numpy.inf
-            seen, token = len(tokens), int(logits.argmax())
-            tokens.append(token)
-            self.tokens.append(token)
-            if token in decoding.ends:
-                return
-            yield token
-        self.is_cut_short = True
+    def _engine(self) -> Engine:
+        if not isinstance(self._model, Engine):
+            raise InputError("this model transcribes speech. Give it a sound file, and no prompt")
+        return self._model
 
-    def _logits(self, tokens: Sequence[Any], start: int) -> Any:
-        name = self._for_one if len(tokens) == 1 else "forward"
-        positions = numpy.arange(start, start + len(tokens), dtype="int64")
-        (logits,) = self.module.method(name)(numpy.array([tokens], "int64"), positions)
-        return logits[0].copy()
+    def _encode(self, prompt: str | Sequence[int], adds_special: bool) -> list[int]:
+        limit, size = self._engine().max_length, self._engine().vocabulary
+        if isinstance(prompt, str):
+            tokens = self._tokenizer.encode(prompt, adds_special=adds_special, limit=limit)
+        elif isinstance(prompt, list | tuple) and len(prompt) >= limit:
+            raise too_long(len(prompt), limit)
+        elif isinstance(prompt, list | tuple) and all(_is_count(n) and n < size for n in prompt):
+            tokens = list(prompt)
+        else:
+            raise InputError(f"the prompt is not valid. Pass text, or token ids below {size}")
+        if not tokens:
+            raise InputError("the prompt is empty. Give the model some text to continue")
+        return tokens
 
-    def _text(self, before: list[int], tokens: Iterable[int]) -> Iterator[str]:
-        """A token's text depends on those before it, and may be only a part of a character."""
-        decode, waiting = self._tokenizer.decode, []
-        piece = ""
-        for token in tokens:
-            waiting.append(token)
-            piece = decode(before + waiting)[len(decode(before)) :]
-            if piece and not piece.endswith(_UNFINISHED):
-                yield piece
-                before, waiting, piece = waiting, [], ""
-        if piece:
-            yield piece
+    def _start(
+        self,
+        prompt: list[int],
+        given: dict[str, Any],
+        continues_prompt: bool = False,
+        tools: calls.Reader | None = None,
+    ) -> Completion:
+        engine = self._engine()
+        guide = self._guides.of(given.pop("schema")) if "schema" in given else None
+        own_stops = () if guide else self._decoding.stop_strings  # They would cut the JSON.
+        completion = Completion(
+            engine,
+            self._tokenizer,
+            prompt,
+            max_tokens=given.pop("max_tokens", engine.max_tokens),
+            stops=[*stops.checked(given.pop("stop", None)), *own_stops],
+            sampling=dataclasses.replace(engine.sampling, **given),
+            continues_prompt=continues_prompt,
+            guide=guide,
+            tools=tools,
+        )
+        self._remember(completion)
+        return completion
+
+    def _remember(self, answer: Answer) -> None:
+        """Not the answer itself, which frees its session when its owner drops it."""
+        self.prompt, self.tokens = answer.prompt, answer.tokens
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= 0
+
+
+def _given(options: Mapping[str, Any], known: Sequence[str]) -> dict[str, Any]:
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in sorted(given.keys() - {*known}):
+        raise InputError(f"this answer takes no {name}. Choose from: {', '.join(known)}")
+    if not _is_count(most := given.get("max_tokens", 0)):
+        raise InputError(f"max_tokens cannot be {most!r:.40}. Give a whole number, from 0")
+    return given

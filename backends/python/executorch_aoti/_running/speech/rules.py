@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy
 
+from executorch_aoti._running.engine import Sampling
 from executorch_aoti._running.records import Decoding
 
 _NEVER = -numpy.inf
@@ -50,3 +51,14 @@ def apply_timestamps(scores: Any, decoding: Decoding, said: Sequence[int]) -> No
         scores[zero:latest] = _NEVER
     if log_sum(scores[zero:]) > scores[:zero].max():
         scores[:zero] = _NEVER
+
+
+def choose(scores: Any, sampling: Sampling, random: numpy.random.Generator) -> int:
+    if not sampling.temperature:
+        return int(scores.argmax())
+    best = numpy.argsort(-scores, kind="stable")[: sampling.top_k or None]
+    with numpy.errstate(over="ignore"):
+        weights = numpy.exp((scores[best].astype("float64") - scores.max()) / sampling.temperature)
+    likelier = (weights.cumsum() - weights) / weights.sum()
+    weights[1:] *= (likelier[1:] < sampling.top_p) & (weights[1:] >= sampling.min_p)
+    return int(random.choice(best, p=weights / weights.sum()))

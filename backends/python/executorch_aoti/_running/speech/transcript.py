@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import threading
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -11,21 +12,25 @@ import numpy
 from executorch_aoti._errors import InputError
 from executorch_aoti._module import Module
 from executorch_aoti._running.answers import Answer
+from executorch_aoti._running.engine import Sampling
+from executorch_aoti._running.text.stops import Until
 from executorch_aoti._running.records import Decoding
 from executorch_aoti._running.speech import hearing, rules
 from executorch_aoti._running.speech.sound import File, Sound
 from executorch_aoti._running.text.tokenizer import Detokenizer, Tokenizer
 
+_GREEDY = Sampling()
 _FRAMES_TO_A_TICK = 2  # The encoder's stride. A timestamp counts ticks.
 
 
 class Segment(NamedTuple):
-    """Its times are in seconds. The last two are those of its window."""
+    """Its times are in seconds. The last three are those of its window."""
 
     start: float
     end: float
     text: str
     tokens: list[int]
+    window_start: float
     mean_logprob: float
     no_speech_probability: float
 
@@ -59,9 +64,12 @@ class Transcript(Answer):
         self,
         whisper: Whisper,
         file: File,
-        language: str | None,
-        timestamps: bool | None,
-        max_tokens: int | None,
+        *,
+        language: str | None = None,
+        timestamps: bool | None = None,
+        max_tokens: int | None = None,
+        sampling: Sampling = _GREEDY,
+        stops: Sequence[str] = (),
     ) -> None:
         super().__init__()
         speech = whisper.decoding.speech
@@ -82,7 +90,9 @@ class Transcript(Answer):
         self._hearing: hearing.Frames | hearing.Samples | None = None
         self._position, self._is_cut, self._stop = 0, False, threading.Event()
         self._length = speech.max_length or whisper.decoding.max_length
-        self._words = Detokenizer(whisper.tokenizer)
+        self._words, self._until = Detokenizer(whisper.tokenizer), Until(stops)
+        seed = None if sampling.seed is None else sampling.seed % 2**64
+        self._sampling, self._random = sampling, numpy.random.default_rng(seed)
         untimed = speech.no_timestamps_token_id
         self._zero = 2**63 if untimed is None else untimed + 1  # The first timestamp's token.
         saved = (code for code, token in speech.languages.items() if token in self._start)
@@ -107,12 +117,14 @@ class Transcript(Answer):
             is_spent = self._most is not None and len(self.tokens) >= self._most
             if not remaining or is_spent:
                 self.finish_reason = "length" if self._is_cut or remaining else "stop"
-                return self._words.rest()
+                return self._until.add(self._words.rest()) + self._until.rest()
             with self._whisper.turn:
                 ear.encode(self._position)
                 heard = self._decode(self._prompt())
             if not self._stop.is_set():
-                return self._keep(heard, remaining, ear.per_second)
+                piece = self._until.add(self._keep(heard, remaining, ear.per_second))
+                self.finish_reason = "stop" if self._until.found else None
+                return piece
         self.finish_reason = "cancelled"
         return ""
 
@@ -157,7 +169,7 @@ class Transcript(Answer):
             rules.apply_config(scores, whisper.decoding, prompt, said)
             if self._is_timed:
                 rules.apply_timestamps(scores, whisper.decoding, said)
-            said.append(int(scores.argmax()))
+            said.append(rules.choose(scores, self._sampling, self._random))
             total += float(scores[said[-1]]) - rules.log_sum(scores)
             heard.mean_logprob = total / len(said)
             if said[-1] in whisper.decoding.ends or self._stop.is_set():
@@ -185,8 +197,8 @@ class Transcript(Answer):
         for start, end, tokens in stretches:
             text = "".join(self._words.add(each) for each in tokens if each < self._zero)
             times = (round(offset + each / per_second, 3) for each in (start, end))
-            scores = heard.mean_logprob, heard.no_speech_probability
-            self.segments.append(Segment(next(times), next(times), text, tokens, *scores))
+            window = offset, heard.mean_logprob, heard.no_speech_probability
+            self.segments.append(Segment(next(times), next(times), text, tokens, *window))
             self.tokens += tokens
         if has_ended and not self._is_timed:
             self.tokens.append(heard.tokens[-1])

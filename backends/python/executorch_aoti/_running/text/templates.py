@@ -27,30 +27,50 @@ def source_of(decoding: Decoding, has_tools: bool) -> str:
     return decoding.templates[name]
 
 
-def render(decoding: Decoding, messages: Sequence[Message], tools: Sequence[Tool] | None) -> str:
+def render(
+    decoding: Decoding,
+    messages: Sequence[Message],
+    tools: Sequence[Tool] | None = None,
+    variables: Mapping[str, Any] | None = None,
+) -> str:
     """The text that asks for the assistant's next message."""
     if not (isinstance(messages, list | tuple) and messages):
         raise InputError(f"messages must be a list that is not empty. {_FORM}")
     template = compiled(source_of(decoding, bool(tools)))
-    takes_text = _takes_plain_text(template, decoding)
+    seen = {**decoding.variables, "documents": None, **(variables or {})}
+    takes_text = _takes_plain_text(template, seen)
     plain = [_plain(each, takes_text) for each in messages]
     try:
-        return _rendered(template, decoding, plain, tools)
+        text = _rendered(template, seen, plain, tools)
+        hides_tools = bool(tools) and not _shows(template, seen, tools or (), plain)
     except Exception as error:  # A template is a program, and fails as any does.
         raise InputError(f"the chat template refuses these messages: {error}") from None
+    if hides_tools:
+        raise InputError(
+            "this model cannot use tools, since its chat template does not show them to it. "
+            "Leave tools out, or export a model that was trained to call them"
+        )
+    return text
 
 
-def _rendered(template: Any, decoding: Decoding, messages: Any, tools: Any = None) -> str:
-    given = {"messages": messages, "tools": tools or None, "documents": None}
-    return str(template.render({**decoding.variables, **given}, add_generation_prompt=True))
+def _shows(template: Any, seen: Mapping[str, Any], tools: Sequence[Tool], messages: Any) -> bool:
+    """Whether the text follows the tools."""
+    other = {"name": _PROBE, "description": "", "parameters": {"type": "object", "properties": {}}}
+    probe = {"type": "function", "function": other} if "function" in tools[0] else other
+    return _PROBE in _rendered(template, seen, messages, [probe])
 
 
-def _takes_plain_text(template: Any, decoding: Decoding) -> bool:
+def _rendered(template: Any, seen: Mapping[str, Any], messages: Any, tools: Any = None) -> str:
+    given = {"messages": messages, "tools": tools or None, "add_generation_prompt": True}
+    return str(template.render(seen, **given))
+
+
+def _takes_plain_text(template: Any, seen: Mapping[str, Any]) -> bool:
     """Some templates take only lists of parts, and leave a string out or fail on it."""
     parts = [{"type": "text", "text": _PROBE}]
     for content in (_PROBE, parts):
         try:
-            if _PROBE in _rendered(template, decoding, [{"role": "user", "content": content}]):
+            if _PROBE in _rendered(template, seen, [{"role": "user", "content": content}]):
                 return content is _PROBE
         except Exception:
             continue  # If it takes neither, the real messages will show why.

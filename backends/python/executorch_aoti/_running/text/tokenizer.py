@@ -48,9 +48,12 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int], *, keeps_special: bool = False) -> str:
         return str(self._own.decode(list(tokens), skip_special_tokens=not keeps_special))
 
-    def id_of(self, token: str) -> int | None:
-        found: int | None = self._own.token_to_id(token)
-        return found
+    def text_of(self, token: int) -> str:
+        """Within a text: at the start, some tokenizers drop its space."""
+        if self.spelling(token) is None:
+            return ""
+        once, twice = (self.decode([token] * count, keeps_special=True) for count in (1, 2))
+        return twice[len(once) :]
 
     def spelling(self, token: int) -> str | None:
         """As the vocabulary has it. None for an id that only pads the logits."""
@@ -66,16 +69,23 @@ def too_long(count: object, limit: int) -> InputError:
 
 
 class Detokenizer:
-    """A token's text depends on those before it, and may be only a part of a character."""
+    """A token's text depends on those before it, and may be only a part of a character.
 
-    def __init__(self, tokenizer: Tokenizer, before: Sequence[int] = ()) -> None:
-        self._tokenizer = tokenizer
+    A special token has none, unless it is spelled as one of `kept`.
+    """
+
+    def __init__(
+        self, tokenizer: Tokenizer, before: Sequence[int] = (), kept: Sequence[str] = ()
+    ) -> None:
+        self._tokenizer, self._kept = tokenizer, kept
         self._before, self._waiting = list(before), list[int]()
 
     def add(self, token: int) -> str:
         """The text that it completes."""
-        if self._tokenizer.spelling(token) is None:
+        if (spelling := self._tokenizer.spelling(token)) is None:
             return ""
+        if spelling in self._kept and not self._tokenizer.decode([token, token]):
+            return self.rest() + spelling
         self._waiting.append(token)
         piece = self._piece()
         if not piece or piece.endswith(_UNFINISHED):

@@ -1,0 +1,1 @@
+"""OpenAI's API over HTTP, for one model."""
