@@ -18,6 +18,7 @@ from buildkit.planning import architectures
 from buildkit.probing.python import probe_python, target_prefix
 
 _FORMS = "Name it as hf:NAME, as model.pt2, or as file.py:function."
+_ONLY_FOR_HF = ("revision", "text_only")
 _TO_TRY = {"prompt": ' --prompt "Hello"', "audio": " --audio speech.wav", "tensors": ""}
 
 
@@ -56,6 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="for hf:NAME, the most tokens: of a text, or of a prompt and its answer",
     )
+    add("--revision", metavar="REV", help="for hf:NAME, a branch, tag or commit on the Hub")
+    add("--text-only", action="store_true", help="for hf:NAME, leave out what sees or hears")
+    flags.add_library(parser)
     add(
         "--no-verify",
         action="store_false",
@@ -70,7 +74,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _source(text: str) -> dict[str, str]:
     if text.startswith("hf:"):
         name = os.path.expanduser(text.removeprefix("hf:"))  # noqa: PTH111 (pathlib's would raise)
-        if not (Path(name, "config.json").is_file() or re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)):
+        is_saved = any(Path(name, each).is_file() for each in ("config.json", "adapter_config.json"))
+        if not (is_saved or re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)):
             raise UsageError(
                 f"{name!r} is neither a model's name nor a folder with a config.json.",
                 "Write it like hf:HuggingFaceTB/SmolLM2-135M-Instruct, or hf:path/to/folder.",
@@ -122,6 +127,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.max_length and source["kind"] != "hf":
         fix = "Leave it out, and give the model dynamic_shapes."
         raise UsageError("--max-length is only for hf:NAME.", fix)
+    for flag in _ONLY_FOR_HF:
+        if getattr(arguments, flag) and source["kind"] != "hf":
+            raise UsageError(f"--{flag.replace('_', '-')} is only for hf:NAME.", "Leave it out.")
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.", "Name a folder, which need not exist.")
     if os.name == "nt":
@@ -133,9 +141,9 @@ def run(arguments: argparse.Namespace) -> int:
         fix = f"{INSTALL}   (or pass --env with an environment that has torch)"
         raise Refusal(f"Exporting needs torch, and {python.prefix} has none.", fix)
 
-    names = ("dtype", "platform", "max_length", "verify")
+    names = ("dtype", "platform", "max_length", "verify", *_ONLY_FOR_HF)
     request = {name: getattr(arguments, name) for name in names} | source | target
-    request["folder"] = str(folder)
+    request |= {"folder": str(folder), "libraries": [str(each) for each in arguments.library]}
     progress = requests.Steps(flags.report_stream(arguments), verbose=arguments.verbose)
     runner = Runner(progress)
     with workspace.scratch_for(folder, runner) as scratch:

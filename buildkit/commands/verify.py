@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--cpu", action="store_true", help="run on the host, although there is a GPU"
     )
     flags.add_program(parser)
+    flags.add_library(parser)
     flags.add_json(parser)
     flags.add_verbose(parser)
 
@@ -86,7 +87,7 @@ def run(arguments: argparse.Namespace) -> int:
         if gpus:
             result = verify.make_samples([python.executable, "-I"], scratch, gpus, runner)
         else:
-            result = verify.verify(python.executable, device, program, runner)
+            result = verify.verify(python.executable, device, program, runner, arguments.library)
         step.outcome = f"on {result['device']}"
     progress.say(f"{verify.describe(result)}.", label="Verified: ", style="green")
     if result["device"] != "cuda":

@@ -50,10 +50,13 @@ def sample(python: Python, device: str) -> Path | None:
     return folder if folder.is_dir() else None
 
 
-def verify(python: str, device: str, program: Path | None, runner: Runner) -> Result:
+def verify(
+    python: str, device: str, program: Path | None, runner: Runner, libraries: Sequence[Path] = ()
+) -> Result:
     """What `executorch_aoti._verify` found. Isolated, so no folder can shadow a package."""
     command: list[str | Path] = [python, "-I", *_MODULE, "--device", device]
     command += ["--program", program] if program else []
+    command += [f"--library={path}" for path in libraries]
     return _result(*runner.attempt(command), program)
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from os import PathLike
 
 class Queued: ...
@@ -28,6 +29,38 @@ class Module:
     def backends(self) -> list[str]: ...
     @property
     def gpu(self) -> int | None: ...
+
+class Sampling:
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+
+class Settings:
+    vocabulary: int
+    context: int
+    ends: list[int]
+    max_new_tokens: int
+    sampling: Sampling
+
+class Session:
+    def take(self, milliseconds: int, alternatives: int, /) -> list[tuple[int, float]]: ...
+    def allow(self, bits: bytes, /) -> None: ...
+    def cancel(self) -> None: ...
+    def finish(self) -> int: ...
+    def reused_tokens(self) -> int: ...
+
+class Engine:
+    settings: Settings
+    max_length: int
+    max_sessions: int
+    def __init__(
+        self, module: Module, max_length: int | None, max_sessions: int | None, settings: str | None
+    ) -> None: ...
+    def start(
+        self, prompt: Sequence[int], sampling: Sampling, max_tokens: int | None, guided: bool
+    ) -> Session: ...
+    def usage(self) -> tuple[int, int, int]: ...
 
 def register_host_backend() -> None: ...
 def register_cuda_backend() -> bool: ...

@@ -20,10 +20,12 @@ import numpy
 
 import executorch_aoti
 from executorch_aoti import Error, _build, _contract
-from executorch_aoti._running import calls, records
+from executorch_aoti._running import calls, probes, records
 from executorch_aoti._running.records import Call
 
 CALLS = 3  # The third one replays a captured graph.
+
+_Ran = tuple[list[str], list[list[Any]]]  # The backends, and each call's outputs.
 
 
 def export_sample(
@@ -42,8 +44,8 @@ def export_sample(
     numpy.save(folder / "expected_0.npy", model(example).detach().numpy())
 
 
-def run_in_python(program: Path, recorded: Sequence[Call]) -> tuple[list[str], list[list[Any]]]:
-    module = executorch_aoti.load(program)
+def run_in_python(program: Path, recorded: Sequence[Call], libraries: Sequence[Path]) -> _Ran:
+    module = executorch_aoti.load(program, libraries=libraries)
     prepared = [calls.recorded(module, call) for call in recorded]
     for _ in range(CALLS):
         module.reset()
@@ -51,7 +53,7 @@ def run_in_python(program: Path, recorded: Sequence[Call]) -> tuple[list[str], l
     return list(module.backends), outputs
 
 
-def run_in_runner(program: Path, recorded: Sequence[Call]) -> tuple[list[str], list[list[Any]]]:
+def run_in_runner(program: Path, recorded: Sequence[Call], libraries: Sequence[Path]) -> _Ran:
     """Only the first call, since a run keeps no state for the next."""
     call = recorded[0]
     with tempfile.TemporaryDirectory() as folder:
@@ -59,6 +61,7 @@ def run_in_runner(program: Path, recorded: Sequence[Call]) -> tuple[list[str], l
         command = [_build.FOLDER / "bin" / "executor_runner", program, "--output-dir", folder]
         command += [f"--method={call.method}"] if call.method else []
         command += [f"--input={path}" for path in call.inputs if isinstance(path, Path)]
+        command += [f"--library={path}" for path in libraries]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise Error(done.stderr.strip() or f"the runner ended with status {done.returncode}")
@@ -90,7 +93,7 @@ def device_name(device: str) -> str:
     return str(torch.cuda.get_device_name()) if torch else "CUDA GPU"
 
 
-def check(folder: Path) -> dict[str, object]:
+def check(folder: Path, libraries: Sequence[Path] = ()) -> dict[str, object]:
     program, recorded = folder / records.PROGRAM, records.read(folder)
     if not any(call.expected for call in recorded.calls):
         raise Error(
@@ -98,7 +101,7 @@ def check(folder: Path) -> dict[str, object]:
             "expected_N.npy"
         )
     run = run_in_python if _build.HAS_EXTENSION else run_in_runner
-    backends, results = run(program, recorded.calls)
+    backends, results = run(program, recorded.calls, libraries)
     if not backends:
         raise Error(f"no part of {program} ran on this package's delegates")
     errors: list[float] = []
@@ -109,6 +112,9 @@ def check(folder: Path) -> dict[str, object]:
     tolerance = recorded.tolerance
     if not all(error <= tolerance for error in errors):
         raise Error(f"the outputs differ from eager PyTorch's by {errors}, past {tolerance}")
+    lengths = recorded.probed_lengths if _build.HAS_EXTENSION else ()
+    if lengths:
+        errors.append(_probe(folder, recorded, libraries))
     device = _contract.DEVICES[backends[0]]
     return {
         "ok": True,
@@ -118,7 +124,20 @@ def check(folder: Path) -> dict[str, object]:
         "via": "python" if _build.HAS_EXTENSION else "runner",
         "error": max(errors),
         "tolerance": tolerance,
-    }
+    } | ({"lengths": list(lengths)} if lengths else {})
+
+
+def _probe(folder: Path, recorded: records.Records, libraries: Sequence[Path]) -> float:
+    found, tolerance = probes.errors(folder, recorded, libraries), recorded.tolerance
+    error = math.hypot(*found) / math.sqrt(len(found))
+    if not error <= tolerance:
+        by_length = zip(recorded.probed_lengths, found, strict=True)
+        first = next(length for length, each in by_length if not each <= tolerance)
+        raise Error(
+            f"the logits differ from eager PyTorch's by {error:.2g}, past {tolerance}, first after "
+            f"{first} tokens"
+        )
+    return error
 
 
 def main() -> int:
@@ -142,6 +161,7 @@ def main() -> int:
     parser.add_argument(
         "--also-cuda", type=Path, help="export for --architectures into this folder, as well"
     )
+    parser.add_argument("--library", type=Path, action="append", default=[], help="with kernels")
     arguments = parser.parse_args()
     gpus = arguments.architectures
     if gpus and arguments.device == "cpu" and not arguments.also_cuda:
@@ -157,7 +177,8 @@ def main() -> int:
                 export_sample(folder, arguments.device, arguments.platform, own_gpus)
             if arguments.also_cuda:
                 export_sample(arguments.also_cuda, "cuda", arguments.platform, gpus)
-            result = {"ok": True, "exported": str(folder)} if for_elsewhere else check(folder)
+            exported = {"ok": True, "exported": str(folder)}
+            result = exported if for_elsewhere else check(folder, arguments.library)
     except Exception as error:
         if not isinstance(error, Error):
             traceback.print_exc()

@@ -16,6 +16,7 @@ BOUNDS = {
     "python-multipart": ">=0.0.20,<0.1",
     "starlette": ">=0.49.1,<2",
     "uvicorn": ">=0.35,<1",
+    "transformers": ">=5.17,<6",
 }
 
 

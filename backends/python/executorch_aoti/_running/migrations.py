@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from executorch_aoti._running import documents
+from executorch_aoti._running import documents, settings
 
 # Format 1 kept only the text around one message.
 _ONE_MESSAGE = (
@@ -27,3 +27,20 @@ def decoding_from_1(old: Any) -> dict[str, Any] | None:
     if speech["sample_rate"] is not None:
         new["speech"] = speech | {"start_for_language": speech["start"]}
     return new
+
+
+def settings_from_1(decoding: Any, signature: Any) -> str:
+    """Its programs have no settings of their own, and keep their cache in buffers."""
+    vocabulary = signature.outputs[-1].shape[-1]
+    return settings.text_of(
+        [
+            ("vocabulary", vocabulary),
+            ("longest_step", decoding.longest_step),
+            ("usual_length", decoding.max_length),
+            ("context", decoding.max_length),
+            ("repetition_penalty", decoding.repetition_penalty),
+            ("ends", *(each for each in decoding.ends if each < vocabulary)),
+            ("banned_at_first", *decoding.suppressed_at_first),
+            *(("ban", each) for each in decoding.suppressed),
+        ]
+    )

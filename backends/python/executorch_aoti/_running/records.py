@@ -6,6 +6,7 @@ docs/models.md describes the format.
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,10 @@ FORMAT = 2
 MANIFEST = "export.json"
 PROGRAM = "model.pte"
 TOKENIZER = "model.tokenizer.json"
+PROBE_TOKENS = "probe_tokens.npy"
+PROBE_LOGITS = "probe_logits.npy"
 
+_RECORDED = re.compile(r"(input|expected)_\d+\.npy")
 _PLAIN_TOLERANCE = 1e-4
 _DIVISORS = ("repetition_penalty", "sample_rate", "hop_length")
 
@@ -84,6 +88,8 @@ class Records:
     decoding: Decoding | None = None
     # Where the model came from, such as its name and commit.
     source: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    # The lengths of the probe's text after which its logits were taken.
+    probed_lengths: Sequence[int] = ()
 
 
 def numbered(folder: Path, stem: str) -> list[Path]:
@@ -159,14 +165,21 @@ def _refuse_impossible(record: Any, prefix: str = "") -> None:
                     raise documents.Fault(prefix + name, f"cannot be {each}")
 
 
-def files_of(folder: Path) -> set[str] | None:
-    """Those that an earlier export wrote there. None if the manifest is not one of ours."""
-    if not (folder / MANIFEST).exists():
-        return set()
+def own_files(folder: Path) -> set[str]:
+    """Those that an earlier export wrote there, and that nobody has changed since."""
     try:
-        return {Path(name).name for name in _manifest(folder)["files"]}
-    except (Error, OSError, ValueError, LookupError, TypeError):
-        return None
+        hashes = documents.structure(Mapping[str, str], _manifest(folder).get("files"))
+    except (Error, OSError, documents.Fault):
+        return set()
+    present = (path for path in folder.iterdir() if path.name in hashes and path.is_file())
+    return {MANIFEST, *(path.name for path in present if _hash(path) == hashes[path.name])}
+
+
+def foreign_files(folder: Path) -> list[str]:
+    """Those that have the name of a record, and that no export wrote."""
+    fixed = MANIFEST, TOKENIZER, PROBE_TOKENS, PROBE_LOGITS
+    named = {path.name for path in folder.glob("*")}
+    return sorted({n for n in named if n in fixed or _RECORDED.fullmatch(n)} - own_files(folder))
 
 
 def _manifest(folder: Path) -> Any:

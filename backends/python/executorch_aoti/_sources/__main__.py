@@ -1,5 +1,6 @@
 """The work of `buildkit export`."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -7,13 +8,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import executorch_aoti
-from executorch_aoti import _build, _requests, _verify
+from executorch_aoti import _build, _requests
 from executorch_aoti._export.pipeline import STEPS
 from executorch_aoti._export.targets import gpus
 from executorch_aoti._export.targets.settings import Settings
 from executorch_aoti._running import records
-from executorch_aoti._sources import files, pretrained, recipe
+from executorch_aoti._sources import files, folders, pretrained
+from executorch_aoti._sources.recipe import DTYPES, Choices, Recipe
 
 
 class _Telling(logging.Handler):
@@ -24,22 +25,20 @@ class _Telling(logging.Handler):
 
 def _show_warning(message: Any, category: Any, file: str, line: int, *_: Any) -> None:
     """`export` blames its caller. Those of other packages are for the log."""
-    if file == recipe.__file__:
+    if file == folders.__file__:
         STEPS.warning("%s", message)
     print(warnings.formatwarning(message, category, file, line), file=sys.stderr)
 
 
-def _write(request: dict[str, Any], folder: Path, target: dict[str, Any]) -> None:
-    name, dtype = request["name"], recipe.DTYPES.get(request["dtype"])
+def _recipe(request: dict[str, Any], for_gpu: bool) -> contextlib.AbstractContextManager[Recipe]:
+    name, dtype = request["name"], DTYPES.get(request["dtype"])
     if request["kind"] == "hf":
-        length = request["max_length"]
-        pretrained.export_pretrained(name, folder, dtype=dtype, max_length=length, **target)
-        return
+        choices = {each: request[each] for each in ("max_length", "revision", "text_only")}
+        return pretrained.recipe_of(name, Choices(for_gpu, dtype, **choices))
     STEPS.info("load %s", Path(name).name)
     if request["kind"] == "saved":
-        recipe.write(files.from_saved_program(Path(name), dtype), folder, **target)
-    else:
-        recipe.write(files.from_function(Path(name), request["function"], dtype), folder, **target)
+        return contextlib.nullcontext(files.from_saved_program(Path(name), dtype))
+    return contextlib.nullcontext(files.from_function(Path(name), request["function"], dtype))
 
 
 def export(request: dict[str, Any]) -> dict[str, Any]:
@@ -48,28 +47,21 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
     device = request["device"] or ("cuda" if has_gpu else "cpu")
     settings = Settings.checked(device, architectures, False, platform=request["platform"])
     target = {"device": device, "architectures": architectures, "platform": settings.platform}
-    _write(request, folder, target)
+    libraries = [Path(each) for each in request["libraries"]]
+    destination = folders.Destination(folder, target, request["verify"], libraries)
+    destination.refuse_to_lose_files()
+    with _recipe(request, settings.device == "cuda") as recipe:
+        verified = folders.write(recipe, destination)
 
     recorded = records.read(folder)
-    is_recorded = any(call.expected for call in recorded.calls)
-    runs_here = settings.platform == "linux" and (settings.device == "cpu" or has_gpu)
-    verified = None
-    if is_recorded and runs_here and request["verify"]:
-        STEPS.info("verify against those outputs")
-        try:
-            verified = _verify.check(folder)
-        except executorch_aoti.Error as error:
-            raise executorch_aoti.Error(
-                f"the program is in {folder}, but failed its check: {error}. If that is expected "
-                "of this model, pass --no-verify"
-            ) from error
     decoding = recorded.decoding if (folder / records.TOKENIZER).exists() else None
     return {
         "device": settings.device,
         "architectures": settings.architectures,
         "platform": settings.platform,
         "takes": ("audio" if decoding.sample_rate else "prompt") if decoding else "tensors",
-        "recorded": is_recorded,
+        "recorded": any(call.expected for call in recorded.calls),
+        "source": recorded.source,
         "verified": verified,
     }
 

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from executorch_aoti._compat.trees import tree_map_only
-from executorch_aoti._sources import language
-from executorch_aoti._sources.recipe import Recipe
+from executorch_aoti._sources.recipe import Recipe, checked_length
 
 _LARGEST_BATCH = 64
 _USUAL_LENGTH = 512
@@ -19,7 +18,7 @@ _EXAMPLES = ["The quick brown fox jumps over the lazy dog.", "Hello."]
 def for_text(model: Any, tokenizer: Any, max_length: int | None) -> Recipe:
     # RoBERTa's first positions are not a token's, which only its tokenizer says.
     limits = getattr(model.config, "max_position_embeddings", 0), tokenizer.model_max_length
-    length = language.checked_length(max_length, min(filter(None, limits)), _USUAL_LENGTH)
+    length = checked_length(max_length, min(filter(None, limits)), _USUAL_LENGTH)
     batch = tokenizer(
         _EXAMPLES, padding=True, truncation=True, max_length=length - 1, return_tensors="pt"
     )

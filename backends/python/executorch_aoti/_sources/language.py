@@ -1,106 +1,118 @@
 """A causal language model, with the methods that ExecuTorch's own text runner looks for too."""
 
 import dataclasses
-import inspect
+import functools
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.export import Dim
 
 from executorch_aoti._errors import InputError
 from executorch_aoti._export.pipeline import STEPS
-from executorch_aoti._sources import caches, chat
-from executorch_aoti._sources.recipe import TOLERANCES, Recipe
+from executorch_aoti._running import settings
+from executorch_aoti._sources import buffered, chat, generation_rules, paged, reference, rotary
+from executorch_aoti._sources.recipe import TOLERANCES, Recipe, checked_length
 
-_USUAL_LENGTH = 1024
-_LONGEST_STEP = 256  # A longer prompt goes in parts, so that memory does not grow with its square.
-_EXAMPLE = "The quick brown fox jumps over the lazy dog."
-
-
-class Decoder(nn.Module):
-    """Takes tokens and their consecutive positions, and gives the logits of the next token."""
-
-    def __init__(self, model: Any, length: int) -> None:
-        super().__init__()
-        first = torch.zeros(1, 1, dtype=torch.long, device=model.device)
-        self.model = model
-        self.memories = caches.memories_like(caches.filled_by(model, input_ids=first), length)
-        self.keyword = caches.keyword_of(model)
-        self.takes = set(inspect.signature(model.forward).parameters)
-
-    def forward(self, tokens: Tensor, positions: Tensor) -> Tensor:
-        hints = {"position_ids": positions[None], "cache_position": positions, "logits_to_keep": 1}
-        options = {name: value for name, value in hints.items() if name in self.takes}
-        options[self.keyword] = caches.cache_at(positions, self.memories)
-        logits: Tensor = self.model(input_ids=tokens, use_cache=True, **options)[0]
-        return logits[:, -1].float()
+_PLAIN_LENGTH = 1024  # Of a cache that takes all its memory at once.
+_USUAL_LENGTH = 4096  # Of the engine's: an answer that never ends stops here.
+_LONGEST_STEP = 256  # A longer prompt goes in parts, so that it stalls no other answer.
+_MOST_ROWS = 64
+_REHEARSED_TOKENS = 8
 
 
 def recipe(model: Any, tokenizer: Any, max_length: int | None, for_gpu: bool) -> Recipe:
-    limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    length = checked_length(max_length, limit, _USUAL_LENGTH)
+    config = model.config.get_text_config()
+    limit, first_context = getattr(config, "max_position_embeddings", None), rotary.first_context(model)
+    asked = checked_length(max_length, limit, _PLAIN_LENGTH)
+    # A plain call cannot read its text again, as LongRoPE needs once the text is long.
+    length = min(asked, first_context or asked)
     step = min(_LONGEST_STEP, length - 1)
-    decoder = Decoder(model, length).eval()
+    tokens = reference.text_for(model, tokenizer, min(_REHEARSED_TOKENS, step))[None]
+    expected = reference.logits_after(model, tokens[0], [tokens.shape[1]])
+    vocabulary = expected.shape[1]
+    rules = list(generation_rules.lines_of(model.generation_config, vocabulary))
 
-    words = tokenizer.encode(_EXAMPLE) if tokenizer else []
-    tokens = torch.tensor([(words + list(range(8)))[: min(8, step)]], device=model.device)
-    positions = torch.arange(tokens.shape[1], device=model.device)
-    _refuse_if_it_differs(decoder, tokens, positions)
-    prompt, following = (tokens, positions), (tokens[:, -1:], positions[-1:] + 1)
-    # A GPU gains from kernels for exactly one token. The host does not, and is spared the compile.
-    methods = {"forward": (decoder, prompt)} | ({"decode": (decoder, following)} if for_gpu else {})
-    size = torch.export.Dim("length", min=1, max=step)
-    text = chat.decoding_of(tokenizer, model.generation_config)
-    decoding = dataclasses.replace(text, max_length=length, longest_step=step, **rules(model))
-    arguments = {
-        "model": methods,
-        "dynamic_shapes": {"forward": ({1: size}, {0: size})},
-        "constant_methods": {
-            "get_max_seq_len": step,
-            "get_max_context_len": length,
-            "use_kv_cache": True,
-            "enable_dynamic_shape": True,
-        }
-        | ({"get_eos_ids": decoding.ends} if decoding.ends else {}),
+    context = limit or max(asked, _USUAL_LENGTH)
+    decoder = _decoder(model, tokens, expected, length, context, for_gpu)
+    layers = decoder.layers if isinstance(decoder, paged.Decoder) else []
+    if not layers:
+        if max_length and max_length > length:
+            raise InputError(f"this model's LongRoPE serves only {length} tokens. Ask for no more")
+        context = asked = length
+    sizes = {
+        "vocabulary": vocabulary,
+        "longest_step": step,
+        "most_rows": _MOST_ROWS if layers else 1,
+        "usual_length": max_length or min(_USUAL_LENGTH, context),
+        "context": context,
+        "first_context": first_context,
     }
-    return Recipe(arguments, [("forward", prompt), (list(methods)[-1], following)], decoding)
+    lines = [*sizes.items(), *(("layer", each.window, each.token_bytes) for each in layers), *rules]
+    ends = generation_rules.ends_of(model.generation_config, vocabulary)
+    constants = {
+        "get_max_seq_len": step,
+        "get_max_context_len": length,
+        "use_kv_cache": True,
+        "enable_dynamic_shape": True,
+        settings.METHOD: settings.text_of(lines),
+    } | ({"get_eos_ids": ends} if ends else {})
+
+    edges = {step, first_context, *(each.window for each in layers), *reference.spans_of(config)}
+    lengths = reference.lengths_around(edges, asked, context)
+    longer = torch.cat([tokens[0], tokens[0, -1:]])
+    return dataclasses.replace(
+        _methods(decoder, tokens, step, bool(layers), for_gpu, constants),
+        answers=[expected, reference.logits_after(model, longer, [len(longer)])],
+        decoding=chat.decoding_of(tokenizer, model.generation_config),
+        probes=functools.partial(reference.probes, model, tokenizer, lengths, first_context),
+    )
 
 
-def _refuse_if_it_differs(decoder: Decoder, tokens: Tensor, positions: Tensor) -> None:
-    """A model may take the cache's length for the text's, as GPT-Neo does."""
-    with torch.no_grad():
-        expected = decoder.model(input_ids=tokens, use_cache=False)[0][:, -1].float()
-        decoder(tokens[:, :-1], positions[:-1])
-        difference = decoder(tokens[:, -1:], positions[-1:]) - expected
-    for buffer in decoder.memories.buffers():
-        buffer.zero_()
-    if not difference.norm() <= TOLERANCES.get(decoder.model.dtype, 1e-3) * expected.norm():
+@torch.no_grad()
+def _decoder(
+    model: Any, tokens: Tensor, expected: Tensor, length: int, context: int, for_gpu: bool
+) -> paged.Decoder | buffered.Decoder:
+    """With pages, if the model gives its own logits that way."""
+
+    def agree(actual: Tensor, wanted: Tensor) -> bool:
+        return bool((actual - wanted).norm() <= TOLERANCES.get(model.dtype, 1e-3) * wanted.norm())
+
+    try:
+        in_pages = paged.Decoder(model, length, context, for_gpu).eval()
+        if agree(in_pages.rehearse(tokens, agree), expected):
+            return in_pages
+        reason = "it gives other logits with the engine's attention"
+    except paged.Unsuited as error:
+        reason = str(error)
+    in_buffers = buffered.Decoder(model, length).eval()
+    if not agree(in_buffers.rehearse(tokens), expected):
         raise InputError(
-            f"{type(decoder.model).__name__} gives other logits with a cache of one length than "
+            f"{type(model).__name__} gives other logits with a cache of one length than "
             "without. Export it with use_cache=False from a function, as file.py:function"
         )
+    STEPS.warning("answers will take turns in one cache of %d tokens, as %.200s", length, reason)
+    return in_buffers
 
 
-def checked_length(wanted: int | None, limit: int | None, usual: int) -> int:
-    if wanted is None:
-        return min(usual, limit or usual)
-    if not (isinstance(wanted, int) and 8 <= wanted <= (limit or wanted)):
-        most = f" and at most {limit}" if limit else ""
-        raise InputError(f"the length cannot be {wanted!r}. Make it at least 8{most}")
-    return wanted
-
-
-def rules(model: Any) -> dict[str, Any]:
-    """What `generate` applies even when it does not sample."""
-    config = model.generation_config
-    ends = config.eos_token_id
-    return {
-        "ends": [ends] if isinstance(ends, int) else list(ends or ()),
-        "repetition_penalty": config.repetition_penalty or 1.0,
-        "suppressed": _known(model, config.suppress_tokens),
-        "suppressed_at_first": _known(model, config.begin_suppress_tokens),
+def _methods(
+    decoder: torch.nn.Module,
+    tokens: Tensor,
+    step: int,
+    has_rows: bool,
+    for_gpu: bool,
+    constants: dict[str, Any],
+) -> Recipe:
+    positions = torch.arange(tokens.shape[1], device=tokens.device)
+    prompt, following = (tokens, positions), (tokens[:, -1:], positions[-1:] + 1)
+    size = Dim("length", min=1, max=step)
+    rows = {0: Dim("batch", min=1, max=_MOST_ROWS)} if has_rows else {}
+    methods = {"forward": (decoder, (tokens.repeat(2, 1), positions) if has_rows else prompt)}
+    if for_gpu:  # It gains from kernels for exactly one token. The host is spared the compile.
+        methods["decode"] = decoder, following
+    arguments = {
+        "model": methods,
+        "dynamic_shapes": {"forward": ({**rows, 1: size}, {0: size})},
+        "constant_methods": constants,
     }
-
-
-def _known(model: Any, tokens: list[int] | None) -> list[int]:
-    return [each for each in tokens or () if each < model.config.get_text_config().vocab_size]
+    return Recipe(arguments, [("forward", prompt), (list(methods)[-1], following)])

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import cache_utils
 
-from executorch_aoti._sources import caches, language, whisper_config
-from executorch_aoti._sources.recipe import Recipe
+from executorch_aoti._sources import caches, whisper_config
+from executorch_aoti._sources.recipe import Recipe, checked_length
 
 
 class Spectrogram(nn.Module):
@@ -96,7 +96,7 @@ def recipe(model: Any, extractor: Any, max_length: int | None) -> Recipe:
     config, device = model.config, model.device
     limit = config.max_target_positions
     decoding = whisper_config.decoding_of(
-        model, extractor, language.checked_length(max_length, limit, limit)
+        model, extractor, checked_length(max_length, limit, limit)
     )
     first = whisper_config.first_token(model)
 

@@ -5,6 +5,7 @@ A file defines its operators when it is imported, so each is listed here.
 
 from executorch_aoti._export.operators import (
     attention,
+    cached_attention,
     checks,
     convolution,
     definition,
@@ -14,7 +15,7 @@ from executorch_aoti._export.operators import (
     user_kernels,
 )
 
-__all__ = ["attention", "checks", "convolution", "detection", "fourier", "quantized"]
+__all__ = ["attention", "cached_attention", "checks", "convolution", "detection", "fourier", "quantized"]
 
 
 def shim_declarations(device: str) -> dict[object, list[str]]:

@@ -1,0 +1,68 @@
+"""Attention over a cache that lies outside the graph, in pages that the delegate keeps.
+
+Python has no such cache, so these bodies say what the first call of a sequence computes.
+"""
+
+import torch
+from torch import Tensor
+
+from executorch_aoti._export.operators.definition import ANY_LAYOUT, CONTIGUOUS, own_operator
+
+
+def _resumed(tokens: Tensor, *_: object) -> Tensor:
+    return tokens.new_empty(3, *tokens.shape)
+
+
+@own_operator(CONTIGUOUS, _resumed)
+def resume(tokens: Tensor, positions: Tensor, own_length: int) -> Tensor:
+    """Each token, its position, and the length of its whole sequence, or 0 if that is unknown.
+
+    In a step of the engine they are its sessions'. Any other call has a cache of `own_length`.
+    """
+    return torch.stack([tokens, positions.expand_as(tokens), torch.zeros_like(tokens)])
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    sinks: Tensor | None,
+    window: int,
+    scale: float,
+    soft_cap: float,
+) -> Tensor:
+    """The last query belongs to the last key. A `window` or `soft_cap` of 0 is none."""
+    group, length = query.shape[1] // key.shape[1], key.shape[2]
+    key, value = (each.float().repeat_interleave(group, 1) for each in (key, value))
+    scores = query.float() @ key.mT * scale
+    if soft_cap:
+        scores = torch.tanh(scores / soft_cap) * soft_cap
+    places = torch.arange(length, device=query.device)
+    behind = places[-query.shape[2] :, None] - places
+    scores = scores.masked_fill((behind < 0) | (behind >= (window or length)), -torch.inf)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks[:, None, None].expand(*scores.shape[:-1], 1)], -1)
+    out = scores.softmax(-1)[..., :length] @ value
+    return out.to(query.dtype).transpose(1, 2).contiguous()
+
+
+def _attended(query: Tensor, *_: object) -> Tensor:
+    batch, heads, length, width = query.shape
+    return query.new_empty(batch, length, heads, width)
+
+
+@own_operator(ANY_LAYOUT, _attended)
+def cached_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    positions: Tensor,
+    sinks: Tensor | None,
+    layer: int,
+    own_length: int,
+    window: int,
+    scale: float,
+    soft_cap: float,
+) -> Tensor:
+    """Stores the keys and values at `positions`, and attends to all that the layer holds."""
+    return attend(query, key, value, sinks, window, scale, soft_cap)
