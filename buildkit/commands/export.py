@@ -74,7 +74,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _source(text: str) -> dict[str, str]:
     if text.startswith("hf:"):
         name = os.path.expanduser(text.removeprefix("hf:"))  # noqa: PTH111 (pathlib's would raise)
-        is_saved = any(Path(name, each).is_file() for each in ("config.json", "adapter_config.json"))
+        is_saved = any(
+            Path(name, each).is_file() for each in ("config.json", "adapter_config.json")
+        )
         if not (is_saved or re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name)):
             raise UsageError(
                 f"{name!r} is neither a model's name nor a folder with a config.json.",

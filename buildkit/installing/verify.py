@@ -108,8 +108,10 @@ def _result(status: int, output: str, program: Path | None) -> Result:
 def describe(result: Mapping[str, Any]) -> str:
     where = result.get("device_name") or result["device"]
     via = " through the C++ runner" if result.get("via") == "runner" else ""
+    lengths = result.get("lengths")
+    span = f" at {len(lengths)} lengths up to {max(lengths):,} tokens" if lengths else ""
     return (
-        f"a model ran on {result['backend']} ({where}){via} and matches eager PyTorch "
+        f"a model ran on {result['backend']} ({where}){via} and matches eager PyTorch{span} "
         f"(error {result['error']:.1e}, tolerance {result['tolerance']:.0e})"
     )
 

@@ -407,8 +407,7 @@ def llm_runners(device):
     return Entry(model, llm_runners.export_arguments(model))
 
 
-if __name__ == "__main__":
-    name, device, folder = sys.argv[1:]
+def export(name, device, folder):
     Path(folder).mkdir(parents=True, exist_ok=True)
     chosen = build(name, device)
     if chosen.write:
@@ -417,3 +416,7 @@ if __name__ == "__main__":
         executorch_aoti.export(**chosen.arguments, folder=folder, device=device)
     else:
         export_after_xnnpack(chosen.model, device, Path(folder))
+
+
+if __name__ == "__main__":
+    export(*sys.argv[1:])

@@ -7,16 +7,12 @@ import concurrent.futures
 import dataclasses
 import functools
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import executorch_aoti
 import pytest
 
-from tests.backend import catalog
-
-ROOT = Path(__file__).parents[2]
+from tests.backend import catalog, forks
 
 
 @dataclasses.dataclass
@@ -35,9 +31,7 @@ class Program:
 
 def export(name, device, folder):
     if not (folder / "model.pte").exists():
-        command = [sys.executable, "-m", "tests.backend.catalog", name, device, folder]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr[-6000:]
+        forks.call(catalog.export, name, device, folder)
     return folder / "model.pte"
 
 

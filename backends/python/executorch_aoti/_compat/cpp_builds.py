@@ -33,8 +33,8 @@ def cuda_home(folder: str) -> contextlib.AbstractContextManager[None]:
     return _CUDA_HOME.replaced(folder)
 
 
-def compiling_for_any_processor() -> contextlib.AbstractContextManager[None]:
-    """torch compiles for this very CPU, and a program travels.
+def compiling_to_travel(folders: Sequence[str]) -> contextlib.AbstractContextManager[None]:
+    """torch compiles for this very CPU, and with the names of these folders in its messages.
 
     With AVX-512 allowed, gcc 12 also turns some of Inductor's AVX2 selections upside down.
     """
@@ -42,6 +42,7 @@ def compiling_for_any_processor() -> contextlib.AbstractContextManager[None]:
     def compile_options(theirs: Any, *arguments: Any, **named: Any) -> tuple[list[str], ...]:
         definitions, includes, cflags, *rest = theirs(*arguments, **named)
         cflags = [flag for flag in cflags if not flag.startswith(("march=", "mcpu="))]
+        cflags += [f"ffile-prefix-map={folder}=." for folder in folders]
         return definitions, includes, cflags, *rest
 
     return _COMPILE_OPTIONS.intercepted(compile_options)

@@ -17,6 +17,8 @@ _FOLD_POSITIONS = Private("torch._inductor.index_propagation:IndexPropagation.pr
 _SAME_WEIGHT = Private("torch._inductor.graph:is_same_tensor")
 _FUSE_ALL = Private("torch._inductor.scheduler:Scheduler.fuse_nodes")
 _POSITION_FORMULA = Private("torch._inductor.index_propagation:SymPyOps.index_expr")
+_VECTOR_LOAD = Private("torch._inductor.codegen.cpp:CppVecKernel._get_vec_load_line")
+_AS_CPP = Private("torch._inductor.codegen.cpp:cexpr_index")
 
 
 @contextlib.contextmanager
@@ -98,3 +100,21 @@ def telling_stand_ins_apart() -> Iterator[None]:
 
     with intercepted_for(r"constants_info_\[1\]", _SAME_WEIGHT, is_same):
         yield
+
+
+def masking_bool_loads() -> contextlib.AbstractContextManager[None]:
+    """On the host, Inductor loads a whole vector of bools where a mask allows only some."""
+
+    def load(theirs: Any, kernel: Any, var: str, index: Any, dtype: Any, mask: Any = None) -> Any:
+        if dtype != torch.bool or not mask:
+            return theirs(kernel, var, index, dtype, mask)
+        start, count = _AS_CPP.get()(index), _AS_CPP.get()(kernel.num_elems)
+        allowed = f"{mask}.is_masked(lane)" if mask.is_vec else mask
+        return (
+            f"[&] {{ bool lanes[{kernel.tiling_factor}] = {{}}; "
+            f"for (int lane = 0; lane < {count}; ++lane) "
+            f"if ({allowed}) lanes[lane] = ({var} + {start})[lane]; "
+            f"return {theirs(kernel, 'lanes', 0, dtype)}; }}()"
+        )
+
+    return intercepted_for(r"VecMask<\w+,\d>::from\(in_ptr", _VECTOR_LOAD, load)

@@ -2,11 +2,13 @@
 
 import contextlib
 import re
+import tempfile
 from collections.abc import Iterable, Iterator
 
 from torch import nn
 
-from executorch_aoti._errors import Error
+from executorch_aoti._compat import inductor
+from executorch_aoti._errors import Error, InternalError
 
 _LONGEST_QUOTE = 700
 _ELSE = "torch's own error, above, shows where. Write that step another way, or outside the model"
@@ -26,7 +28,6 @@ _FIXES = {
         "leave that architecture out"
     ),
     r"Constraints violated": "Narrow dynamic_shapes as torch suggests, or use Dim.AUTO",
-    r"No space left on device|Disk quota exceeded": "Free some space, or choose another folder",
     r"data-dependent|DataDependent": (
         "Python cannot branch or loop on a tensor's values here. Use torch.where or torch.cond"
     ),
@@ -53,9 +54,20 @@ def explained(models: Iterable[nn.Module] = ()) -> Iterator[None]:
         if ours := next((each for each in chain if isinstance(each, Error)), None):
             raise type(ours)(str(ours)) from error
         text = f"{type(error).__name__}: {' '.join(str(error).split())}"
+        if full := re.search("No space left on device|Disk quota exceeded", text):
+            raise Error(f"the model could not be exported: {full[0]}. {_making_room()}") from error
         layers = [layer for model in models for layer in model.modules()]
         quote = text[:_LONGEST_QUOTE].rstrip(". ")
-        raise Error(f"the model could not be exported. {_fix(text, layers)}. {quote}") from error
+        fix = _fix(text, layers)
+        kind = InternalError if fix == _ELSE else Error
+        raise kind(f"the model could not be exported. {fix}. {quote}") from error
+
+
+def _making_room() -> str:
+    return (
+        f"An export writes to its folder, to the compiler's cache {inductor.cache_folder()}, and to "
+        f"{tempfile.gettempdir()}. Free some space, or set TORCHINDUCTOR_CACHE_DIR and TMPDIR"
+    )
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

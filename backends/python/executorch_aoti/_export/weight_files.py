@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from executorch_aoti._compat.executorch_files import ConsumedFile
-
 _SMALLEST_ON_DISK = 1 << 16
 
 _folder: contextvars.ContextVar[Path | None] = contextvars.ContextVar("weights", default=None)
@@ -31,8 +29,8 @@ def kept_in(folder: Path) -> Iterator[None]:
         _files.clear()
 
 
-def stored(storage: UntypedStorage) -> tuple[str, Any]:
-    """Its hash, and its bytes as ExecuTorch's writer takes them."""
+def stored(storage: UntypedStorage) -> tuple[str, bytes | Path]:
+    """Its hash, and its bytes or the file that has them."""
     if (path := _files.get(storage)) is None:
         data = torch.empty(0, dtype=torch.uint8).set_(storage.cpu()).numpy()  # type: ignore[no-untyped-call]
         digest, folder = hashlib.sha256(data.data).hexdigest(), _folder.get()
@@ -40,7 +38,7 @@ def stored(storage: UntypedStorage) -> tuple[str, Any]:
             return digest, data.tobytes()
         if not (path := folder / digest).exists():
             path.write_bytes(data.data)
-    return path.name, ConsumedFile(str(path), sha256=bytes.fromhex(path.name))
+    return path.name, path
 
 
 def moved(tensor: Tensor) -> Tensor:

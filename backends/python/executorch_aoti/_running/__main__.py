@@ -8,8 +8,8 @@ from typing import Any
 import executorch_aoti
 from executorch_aoti import _requests
 from executorch_aoti._running import calls, records, timing
-from executorch_aoti._running.generation import Generator
 from executorch_aoti._running.answers import Answer
+from executorch_aoti._running.generation import Generator
 from executorch_aoti._running.speech.transcript import Transcript
 
 

@@ -126,7 +126,7 @@ class Engine:
                 _check(name, value, numbers.Integral, 1, 2**31 - 1, "a whole number, from 1")
         self.module = _module.load(folder / records.PROGRAM, **loading)
         text = None
-        if settings.METHOD not in self.module.method_names:
+        if settings.METHOD not in self.module.methods:
             text = migrations.settings_from_1(decoding, self.module.method("forward").signature)
         self._native = _build.native().Engine(self.module._module, max_length, max_sessions, text)
         model = self._native.settings

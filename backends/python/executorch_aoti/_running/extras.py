@@ -1,4 +1,4 @@
-"""The packages that only text, sound or the server need."""
+"""The packages that only text, sound, the server or an export by name need."""
 
 import importlib.metadata
 import re
@@ -16,6 +16,8 @@ BOUNDS = {
     "python-multipart": ">=0.0.20,<0.1",
     "starlette": ">=0.49.1,<2",
     "uvicorn": ">=0.35,<1",
+    "peft": ">=0.19.1,<1",
+    "pillow": ">=11,<14",
     "transformers": ">=5.17,<6",
 }
 

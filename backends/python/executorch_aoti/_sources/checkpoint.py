@@ -65,7 +65,9 @@ class Checkpoint:
         if self._own.file(ADAPTER):
             self.adapter = scratch / "adapter"
             self._gather(self._own, [ADAPTER], self.adapter)
-            if not any(self._own.file(each + end) for each in _WEIGHTS for end in ("", ".index.json")):
+            if not any(
+                self._own.file(each + end) for each in _WEIGHTS for end in ("", ".index.json")
+            ):
                 self._find_base(_document(self.adapter / ADAPTER))
         has_tokenizer = any(map(self._own.file, VOCABULARIES))
         self._gather(self._base, _SETTINGS if has_tokenizer else _SETTINGS + _TOKENIZER)
@@ -98,7 +100,9 @@ class Checkpoint:
         beside = Path(self.name, base)
         if not Path(base).is_dir() and isinstance(self._own, _Folder) and beside.is_dir():
             base = str(beside)
-        if not adapter.get("base_model_name_or_path") or (base[0] in "/." and not Path(base).is_dir()):
+        if not adapter.get("base_model_name_or_path") or (
+            base[0] in "/." and not Path(base).is_dir()
+        ):
             raise InputError(
                 f"{self.name} holds only an adapter, and its base {base!r} is not here. Correct "
                 f"base_model_name_or_path in its {ADAPTER}"

@@ -43,9 +43,11 @@ def refuse_others(config: Any, handled: Collection[str]) -> None:
     """`generate` ignores a name that transformers does not know, and so do we."""
     if config.cache_implementation == "quantized":
         raise InputError(f"a quantized cache_implementation cannot be applied. Remove it {FIX}")
-    for name in sorted(vars(GenerationConfig()).keys() - {*handled, *_IDLE}):
+    rules = {*vars(GenerationConfig()), "force_unique_generate_call"}
+    for name in sorted(rules - {*handled, *_IDLE}):
         value = getattr(config, name, None)
-        is_off = not value or (value == 1 and name in _OFF_AT_ONE)
+        is_off = value is None or not (value or name.endswith("_id") or name in _OFF_AT_ONE)
+        is_off |= value == 1 and name in _OFF_AT_ONE
         if not (is_off or any(part in name for part in _IDLE_PARTS)):
             raise InputError(f"the rule {name}={value!r:.60} cannot be applied. Remove it {FIX}")
 
@@ -100,7 +102,9 @@ def _biases(config: Any, vocabulary: int) -> Iterator[Line]:
 
 def _known(name: str, tokens: Any, vocabulary: int) -> list[int]:
     """A token that the model cannot give needs no rule."""
-    listed = [] if tokens is None else list(tokens) if isinstance(tokens, list | tuple) else [tokens]
+    listed = (
+        [] if tokens is None else list(tokens) if isinstance(tokens, list | tuple) else [tokens]
+    )
     _require(all(isinstance(each, int) for each in listed), name, tokens, "ids of tokens")
     return [each for each in listed if 0 <= each < vocabulary]
 

@@ -23,7 +23,10 @@ _REHEARSED_TOKENS = 8
 
 def recipe(model: Any, tokenizer: Any, max_length: int | None, for_gpu: bool) -> Recipe:
     config = model.config.get_text_config()
-    limit, first_context = getattr(config, "max_position_embeddings", None), rotary.first_context(model)
+    limit, first_context = (
+        getattr(config, "max_position_embeddings", None),
+        rotary.first_context(model),
+    )
     asked = checked_length(max_length, limit, _PLAIN_LENGTH)
     # A plain call cannot read its text again, as LongRoPE needs once the text is long.
     length = min(asked, first_context or asked)

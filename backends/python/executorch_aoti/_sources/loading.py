@@ -11,6 +11,7 @@ import torch
 import transformers
 
 from executorch_aoti._errors import Error, InputError
+from executorch_aoti._running import extras
 from executorch_aoti._sources.checkpoint import VOCABULARIES, Checkpoint
 
 OWN_FUNCTION = "Write a function that returns the model and its inputs, and export file.py:function"
@@ -35,7 +36,9 @@ def _reading(checkpoint: Checkpoint, part: str) -> Iterator[None]:
     except Exception as error:
         said = " ".join(str(error).replace(str(checkpoint.folder), checkpoint.name).split())
         if "trust_remote_code" in said:
-            raise InputError(f"{checkpoint.name} would run code of its own. {OWN_FUNCTION}") from None
+            raise InputError(
+                f"{checkpoint.name} would run code of its own. {OWN_FUNCTION}"
+            ) from None
         fix = "Install what it names" if isinstance(error, ImportError) else "Correct or replace it"
         raise InputError(
             f"{part} of {checkpoint.name} could not be loaded: {type(error).__name__}: "
@@ -60,7 +63,9 @@ def class_of(config: Any) -> Any:
     is_causal = re.search("ForCausalLM|LMHead", saved_as)
     kinds = transformers.MODEL_FOR_CAUSAL_LM_MAPPING if is_causal else transformers.MODEL_MAPPING
     if type(config) not in kinds:
-        raise InputError(f"transformers has no model {saved_as or config.model_type}. {OWN_FUNCTION}")
+        raise InputError(
+            f"transformers has no model {saved_as or config.model_type}. {OWN_FUNCTION}"
+        )
     found = kinds[type(config)]
     return found[0] if isinstance(found, tuple) else found
 
@@ -116,11 +121,8 @@ def _refuse_other_weights(checkpoint: Checkpoint, model: Any, report: dict[str, 
 
 
 def _merged(checkpoint: Checkpoint, model: Any) -> Any:
-    try:
-        peft = import_module("peft")
-    except ImportError:
-        fix = "Run `pip install peft` in this environment"
-        raise Error(f"{checkpoint.name} has an adapter, which needs peft. {fix}") from None
+    extras.require(f"the adapter of {checkpoint.name}", "peft")
+    peft = import_module("peft")
     with _reading(checkpoint, "the adapter"):
         adapted = peft.PeftModel.from_pretrained(model, checkpoint.adapter, torch_device="cpu")
         saved = {*peft.load_peft_weights(str(checkpoint.adapter), device="cpu")}
@@ -142,12 +144,16 @@ def tokenizer_of(checkpoint: Checkpoint) -> Any:
         return None
     present = ", ".join(each for each in VOCABULARIES if checkpoint.has(each))
     with _reading(checkpoint, f"the tokenizer ({present})"):
-        return transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        return transformers.AutoTokenizer.from_pretrained(
+            checkpoint.folder, trust_remote_code=False
+        )
 
 
 def processor_of(checkpoint: Checkpoint, kind: str) -> Any:
     """`kind` is a class such as "AutoImageProcessor". None if none was saved."""
-    is_timm = kind == "AutoImageProcessor" and "pretrained_cfg" in checkpoint.document("config.json")
+    is_timm = kind == "AutoImageProcessor" and "pretrained_cfg" in checkpoint.document(
+        "config.json"
+    )
     if not (is_timm or checkpoint.has("preprocessor_config.json", "processor_config.json")):
         return None
     with _reading(checkpoint, "preprocessor_config.json"):

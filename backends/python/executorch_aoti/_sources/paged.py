@@ -137,7 +137,9 @@ class Decoder(nn.Module):
         """Finds the layers, and gives the logits after `tokens`, which it reads in two calls."""
         positions = torch.arange(tokens.shape[1], device=tokens.device)[None]
 
-        def logits(tokens: Tensor, positions: Tensor, *, claimed: int = 0, anew: bool = True) -> Any:
+        def logits(
+            tokens: Tensor, positions: Tensor, *, claimed: int = 0, anew: bool = True
+        ) -> Any:
             self.rehearsed = {} if anew else self.rehearsed
             return self._logits(tokens, positions, torch.zeros_like(tokens), claimed)
 
@@ -158,7 +160,9 @@ class Decoder(nn.Module):
         finally:
             self.rehearsed = None
 
-    def _logits(self, tokens: Tensor, positions: Tensor, totals: Tensor, claimed: int = 0) -> Tensor:
+    def _logits(
+        self, tokens: Tensor, positions: Tensor, totals: Tensor, claimed: int = 0
+    ) -> Tensor:
         hints = {"position_ids": positions, "logits_to_keep": 1}
         options: dict[str, Any] = {name: v for name, v in hints.items() if name in self.takes}
         layers = [_Passing(claimed) for _ in range(self.config.num_hidden_layers)]

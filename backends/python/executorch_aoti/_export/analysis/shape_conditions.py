@@ -80,6 +80,7 @@ _SPELLINGS = {
     "BitwiseFn_bitwise_or": f"a b + {_SHARED_BITS} -1 * +",
     "BitwiseFn_bitwise_xor": f"a b + {_SHARED_BITS} -2 * +",
 }
+_UNTRACED = " (torch.export traces no size under 2; executorch_aoti.export does check those)"
 _SQUEEZES = (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
 
 
@@ -136,6 +137,8 @@ def conditions_for(
             and not (seen and guard in branches)
         ):
             continue
+        if trace.is_partition and guard in trace.small_sizes:
+            text += _UNTRACED
         formula = relation if guard in exact else _sparing_ones(relation)
         try:
             conditions.append(Condition(text, list(_postfix(formula, places))))

@@ -38,7 +38,7 @@ def compile_model(module: torch.fx.GraphModule, settings: Settings) -> Compiled:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
         stack.enter_context(cpp_builds.instruction_set(settings.instruction_set))
-        stack.enter_context(cpp_builds.compiling_for_any_processor())
+        stack.enter_context(cpp_builds.compiling_to_travel(toolchain.local_folders(folder)))
         architectures, ptx = stack.enter_context(gpu_kernels.targeting(settings))
         weights = Weights(module)
         stack.enter_context(miscompiles.telling_stand_ins_apart())
@@ -49,6 +49,7 @@ def compile_model(module: torch.fx.GraphModule, settings: Settings) -> Compiled:
             options |= stack.enter_context(windows.cross_compiling(settings.device))
         stack.enter_context(kernel_labels.labelling())
         stack.enter_context(miscompiles.keeping_writes_from_reads())
+        stack.enter_context(miscompiles.masking_bool_loads())
         stack.enter_context(miscompiles.folding_only_exact_formulas())
         stack.enter_context(
             inductor.decompositions(functools.partial(decompositions.before, settings.device))

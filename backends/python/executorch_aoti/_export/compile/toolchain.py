@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
+import torch
 from torch.utils import cpp_extension
 
 from executorch_aoti._compat import cpp_builds, inductor
@@ -44,6 +45,11 @@ def _plainly_named(folder: str) -> str:
     if not re.search(r"[\s'\"\\]", folder):
         return folder
     return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
+
+
+def local_folders(output: str) -> list[str]:
+    """Those that a compile reads, whose names no program may hold."""
+    return [_plainly_named(each) for each in (str(Path(torch.__file__).parent), output)]
 
 
 def toolkit() -> Path:
@@ -83,6 +89,7 @@ def applied(device: str) -> Iterator[None]:
             _plainly_named(inductor.cache_folder()),
         )
         os.environ.update(TMPDIR=temporary, TORCHINDUCTOR_CACHE_DIR=cache)
+        os.environ["TRITON_DISABLE_LINE_INFO"] = "1"  # It would name the cache's files.
         stack.enter_context(mock.patch.object(tempfile, "tempdir", temporary))
         ours = Path(cache, "executorch_aoti")
         compiler = compiler_commands.as_one_program("CXX", os.environ.get("CXX") or "g++", ours)

@@ -15,7 +15,15 @@ from executorch_aoti._export.operators import (
     user_kernels,
 )
 
-__all__ = ["attention", "cached_attention", "checks", "convolution", "detection", "fourier", "quantized"]
+__all__ = [
+    "attention",
+    "cached_attention",
+    "checks",
+    "convolution",
+    "detection",
+    "fourier",
+    "quantized",
+]
 
 
 def shim_declarations(device: str) -> dict[object, list[str]]:

@@ -1,6 +1,7 @@
 """Each kind of convolution, in the form that runs fastest. Every tensor has its channels last."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -44,7 +45,7 @@ class Convolution:
 
 def convolve(c: Convolution) -> Tensor:
     if _is_thin_and_strided(c):
-        c = _with_strides_as_channels(c)
+        c = _with_taps_as_channels(c)
     if any(before != after or before < 0 for before, after in c.margins):
         c = replace(c, image=_padded(c.image, c.margins), margins=[(0, 0)] * len(c.taps))
     if _is_a_product(c):
@@ -72,37 +73,63 @@ def convolve(c: Convolution) -> Tensor:
 
 def convolve_transposed(c: Convolution, extras: Sequence[int]) -> Tensor:
     """Each phase of the stride is a plain convolution, with its own share of the taps."""
-    rank, weight = len(c.taps), _dilated(c.weight, c.dilation)
-    lengths, room = [], []
+    rank, lengths, spans = len(c.taps), [], []
     for d, (step, (margin, _), extra) in enumerate(zip(c.stride, c.margins, extras, strict=True)):
-        reach = weight.shape[d + 1]
+        reach = (c.taps[d] - 1) * c.dilation[d] + 1
         lengths.append((c.image.shape[d + 1] - 1) * step - 2 * margin + reach + extra)
-        room.append((0, -(-max(reach, reach + extra - margin) // step) * step - reach))
-    phases = _patches(_padded(weight, room), c.stride).flip(list(range(1, rank + 1)))
-    phases = torch.unflatten(phases, -1, (-1, c.weight.shape[-1])).movedim(-2, 1)
-    count = phases.shape[1]
-
-    def by_phase(filters: Tensor) -> Tensor:
-        """From [filters, phases, ...], keeping each group's together."""
-        return torch.unflatten(filters, 0, (c.groups, -1)).transpose(1, 2).flatten(0, 2)
-
-    plain = Convolution(
-        c.image,
-        by_phase(phases),
-        None if c.bias is None else by_phase(c.bias[:, None].expand(-1, count)),
-        None,
-        [1] * rank,
-        [(taps - 1, taps - 1) for taps in phases.shape[2:-1]],
-        [1] * rank,
-        c.groups,
-        0,
-    )
-    out = torch.unflatten(convolve(plain), -1, (c.groups, *c.stride, -1))
+        spans.append(-(-max(reach, reach + extra - margin) // step))
+    # Evening out the shares with zeros would spread an infinite input to further outputs.
+    shares = [span * step for span, step in zip(spans, c.stride, strict=True)]
+    is_even = shares == c.taps and set(c.dilation) == {1}
+    out = _phases_at_once(c) if is_even else _phases_apart(c, spans)
+    out = torch.unflatten(out, -1, (c.groups, *c.stride, -1))
     pairs = [each for d in range(1, rank + 1) for each in (d, rank + 1 + d)]
     out = out.permute(0, *pairs, rank + 1, -1).flatten(-2)
     for d, (length, (margin, _)) in enumerate(zip(lengths, c.margins, strict=True), start=1):
         out = out.flatten(d, d + 1).narrow(d, margin, length)
     return ACTIVATIONS[c.activation](out if c.residual is None else out + c.residual)
+
+
+def _phases_at_once(c: Convolution) -> Tensor:
+    """The channels are by group, then by phase, and then by filter."""
+    rank = len(c.taps)
+    phases = _patches(c.weight, c.stride).flip(list(range(1, rank + 1)))
+    phases = torch.unflatten(phases, -1, (-1, c.weight.shape[-1])).movedim(-2, 1)
+
+    def by_phase(filters: Tensor) -> Tensor:
+        return torch.unflatten(filters, 0, (c.groups, -1)).transpose(1, 2).flatten(0, 2)
+
+    bias = None if c.bias is None else by_phase(c.bias[:, None].expand(-1, phases.shape[1]))
+    margins = [(taps - 1, taps - 1) for taps in phases.shape[2:-1]]
+    return convolve(replace(_plain(c), weight=by_phase(phases), bias=bias, margins=margins))
+
+
+def _phases_apart(c: Convolution, spans: Sequence[int]) -> Tensor:
+    """As `_phases_at_once`. A span is how many inputs lie under the taps of all phases."""
+    sizes = [size + span - 1 for size, span in zip(c.image.shape[1:-1], spans, strict=True)]
+    bias = c.weight.new_zeros(c.weight.shape[0]) if c.bias is None else c.bias
+    untouched = bias.expand(c.image.shape[0], *sizes, -1)
+    phases = (_phase(c, each, spans) for each in itertools.product(*map(range, c.stride)))
+    outs = [untouched if each is None else convolve(each) for each in phases]
+    return torch.stack([torch.unflatten(each, -1, (c.groups, -1)) for each in outs], -2).flatten(-3)
+
+
+def _phase(c: Convolution, phase: Sequence[int], spans: Sequence[int]) -> Convolution | None:
+    """None if no tap falls on it."""
+    weight, margins, gaps = c.weight, [], []
+    for d, (step, gap) in enumerate(zip(c.stride, c.dilation, strict=True)):
+        taps = [tap for tap in range(c.taps[d]) if tap * gap % step == phase[d]]
+        if not taps:
+            return None
+        weight = torch.stack([weight.select(d + 1, tap) for tap in reversed(taps)], d + 1)
+        margins.append((taps[-1] * gap // step, spans[d] - 1 - taps[0] * gap // step))
+        gaps.append(gap // math.gcd(gap, step))
+    return replace(_plain(c), weight=weight, margins=margins, dilation=gaps)
+
+
+def _plain(c: Convolution) -> Convolution:
+    ones = [1] * len(c.taps)
+    return replace(c, residual=None, activation=0, stride=ones, dilation=ones)
 
 
 def _is_a_product(c: Convolution) -> bool:
@@ -133,21 +160,15 @@ def _is_thin_and_strided(c: Convolution) -> bool:
     )
 
 
-def _with_strides_as_channels(c: Convolution) -> Convolution:
-    rank, margins, room = len(c.taps), [], []
-    for size, taps, step, (before, after) in zip(
-        c.image.shape[1:-1], c.taps, c.stride, c.margins, strict=True
-    ):
-        last_start = (before + size + after - taps) // step * step
-        room.append((0, -taps % step))
-        margins.append((before, last_start + taps + -taps % step - before - size))
-    return replace(
-        c,
-        image=_patches(_padded(c.image, margins), c.stride),
-        weight=_patches(_padded(c.weight, room), c.stride),
-        stride=[1] * rank,
-        margins=[(0, 0)] * rank,
-    )
+def _with_taps_as_channels(c: Convolution) -> Convolution:
+    """A patch of strides where those divide the taps, and else the taps of one line."""
+    rank, image = len(c.taps), _padded(c.image, c.margins)
+    if all(taps % step == 0 for taps, step in zip(c.taps, c.stride, strict=True)):
+        image, weight, stride = _patches(image, c.stride), _patches(c.weight, c.stride), [1] * rank
+    else:
+        image = image.unfold(rank, c.taps[-1], c.stride[-1]).mT.flatten(-2)
+        weight, stride = c.weight.flatten(-2).unsqueeze(-2), [*c.stride[:-1], 1]
+    return replace(c, image=image, weight=weight, stride=stride, margins=[(0, 0)] * rank)
 
 
 def _as_one_line(c: Convolution) -> Convolution:
@@ -164,13 +185,6 @@ def _as_one_line(c: Convolution) -> Convolution:
 
 def _padded(x: Tensor, margins: Margins) -> Tensor:
     return functional.pad(x, [0, 0, *(amount for pair in reversed(margins) for amount in pair)])
-
-
-def _dilated(weight: Tensor, gaps: Sequence[int]) -> Tensor:
-    for dimension, gap in enumerate(gaps, start=1):
-        spread = functional.pad(weight.movedim(dimension, -1)[..., None], (0, gap - 1)).flatten(-2)
-        weight = spread[..., : spread.shape[-1] - (gap - 1)].movedim(-1, dimension)
-    return weight
 
 
 def _patches(image: Tensor, sizes: Sequence[int]) -> Tensor:

@@ -4,16 +4,18 @@ import functools
 import hashlib
 import struct
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from executorch.exir.backend.backend_details import PreprocessResult
 from executorch.exir.tensor import scalar_type_enum
 
-from executorch_aoti._compat.executorch_files import NamedDataStore
+from executorch_aoti._compat.executorch_files import ConsumedFile, NamedDataStore
 from executorch_aoti._contract import PAYLOAD_TAG
 from executorch_aoti._export import weight_files
 from executorch_aoti._export.graphs import sizes
+from executorch_aoti._export.serialize import checksums
 from executorch_aoti._export.targets.settings import Settings
 from executorch_aoti._export.values import (
     AtenModel,
@@ -40,18 +42,18 @@ def package(
     store.add_named_data("aoti_format", PAYLOAD_TAG, external_tag=settings.data_name)
 
     tensors = compiled.weights | model.state
-    stored = functools.cache(weight_files.stored)  # Many weights may be views of one storage.
+    stored = functools.cache(_stored)  # Many weights may be views of one storage.
 
     def weight(name: str) -> bytes:
         tensor = tensors[name]
-        digest, data = stored(tensor.untyped_storage())
+        digest, checksum, data = stored(tensor.untyped_storage())
         # Equal constants are stored once. Equal caches are not the same cache.
         device = "cpu" if name in compiled.for_the_host else settings.device
         key = f"{device}:{digest}"
         key += f":{name}" if name in model.state else ""
         store.add_named_data(key, data, _ALIGNMENT, external_tag=settings.data_name)
         view = _view(tensor, device)
-        return b"".join((_string(name), _string(key), view, bytes([name in model.state])))
+        return _string(name) + _string(key) + view + struct.pack("<?Q", name in model.state, checksum)
 
     symbols: dict[str, int] = {}
     rules = [
@@ -62,7 +64,7 @@ def package(
         PAYLOAD_TAG,
         _string(library_key),
         _list(compiled.architectures, lambda each: struct.pack("<I", each)),
-        struct.pack("<I", compiled.ptx),
+        struct.pack("<IQ", compiled.ptx, checksums.of(compiled.library)),
         _list(tensors, weight),
         _list(rules, bytes),
         _list(inputs.conditions, _condition),
@@ -72,6 +74,14 @@ def package(
         debug_handle_map={},
         data_store_output=store.get_named_data_store_output(),
     )
+
+
+def _stored(storage: torch.UntypedStorage) -> tuple[str, int, Any]:
+    """Its hash, its checksum, and its bytes as ExecuTorch's writer takes them."""
+    digest, data = weight_files.stored(storage)
+    is_file = isinstance(data, Path)
+    taken = ConsumedFile(str(data), sha256=bytes.fromhex(digest)) if is_file else data
+    return digest, checksums.of(data), taken
 
 
 def _list(items: Collection[_Item], encode: Callable[[_Item], bytes]) -> bytes:

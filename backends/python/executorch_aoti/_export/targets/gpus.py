@@ -1,6 +1,7 @@
 """The GPUs that a model can be exported for."""
 
 import dataclasses
+import platform
 from collections.abc import Sequence
 
 import torch
@@ -48,6 +49,7 @@ GPUS = dict(
         _gpu(121, 48, 1536, 99),
     ]
 )
+_ONLY_BESIDE_ARM = {72, 87, 110, 121}
 
 
 def present() -> int | None:
@@ -63,6 +65,11 @@ def with_the_present_one(architectures: Sequence[int], autotune: bool) -> list[i
         raise InputError(
             f"no model can be exported for an absent sm_{unknown[0]}. The architectures are: "
             f"{', '.join(map(str, GPUS))}"
+        )
+    if platform.machine() == "x86_64" and (foreign := _ONLY_BESIDE_ARM & {*architectures}):
+        raise InputError(
+            f"sm_{min(foreign)} exists only beside Arm processors, and a program holds code for "
+            "the exporter's own processor. Export on an Arm machine, or leave that one out"
         )
     if here is not None:
         return sorted({here, *architectures})

@@ -46,7 +46,9 @@ def serve(request: dict[str, Any]) -> int:
     generator, name = Generator(folder, **request["loading"]), request["name"] or folder.name
     # Now, and not in the reply to the first client that needs one.
     is_speech = generator._decoding.speech is not None
-    extras.require("the server", *(("soundfile", "soxr") if is_speech else ("jinja2", "llguidance")))
+    extras.require(
+        "the server", *(("soundfile", "soxr") if is_speech else ("jinja2", "llguidance"))
+    )
     routes = app.Service(generator, name, request["max_queue"]).routes()
     guarded = access.Guard(routes, key, is_loopback)
     config = uvicorn.Config(

@@ -100,7 +100,11 @@ def reply(
     parts: Callable[[Completion], Iterator[Document]],
 ) -> Reply:
     """`kinds` are the id's prefix, and the objects' names: of a whole reply, and of a chunk."""
-    head = {"id": f"{kinds[0]}-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
+    head = {
+        "id": f"{kinds[0]}-{secrets.token_hex(12)}",
+        "created": int(time.time()),
+        "model": model,
+    }
 
     def usage() -> Document:
         prompts = answers[:: fields.n]  # One counts once, whatever its number of choices.

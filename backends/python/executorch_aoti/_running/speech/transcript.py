@@ -13,10 +13,10 @@ from executorch_aoti._errors import InputError
 from executorch_aoti._module import Module
 from executorch_aoti._running.answers import Answer
 from executorch_aoti._running.engine import Sampling
-from executorch_aoti._running.text.stops import Until
 from executorch_aoti._running.records import Decoding
 from executorch_aoti._running.speech import hearing, rules
 from executorch_aoti._running.speech.sound import File, Sound
+from executorch_aoti._running.text.stops import Until
 from executorch_aoti._running.text.tokenizer import Detokenizer, Tokenizer
 
 _GREEDY = Sampling()

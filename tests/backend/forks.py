@@ -1,0 +1,15 @@
+"""Work in a process of its own, forked from one that has imported the exporter already."""
+
+import concurrent.futures
+import multiprocessing
+
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(
+    ["executorch_aoti._sources.pretrained", "executorch_aoti._sources.families"]
+    + ["torch._inductor.compile_fx", "torch._inductor.codegen.cpp_wrapper_cpu"]
+)
+
+
+def call(function, *arguments, **named):
+    with concurrent.futures.ProcessPoolExecutor(1, CONTEXT) as pool:
+        return pool.submit(function, *arguments, **named).result()
