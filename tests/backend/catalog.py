@@ -16,6 +16,7 @@ from torch import nn
 from torch.export import Dim
 
 ENTRIES = {}
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 @dataclasses.dataclass
@@ -397,6 +398,31 @@ def chat(device):
             subprocess.run([*command, "--device", device], check=True, stdout=report)
 
     return Entry(model := pretrained.chat_model(), write=by_the_command)
+
+
+@entry
+def smollm(device):
+    def by_name(folder):
+        executorch_aoti.export_pretrained(SMOLLM, folder, device=device, max_length=300)
+
+    return Entry(None, write=by_name)
+
+
+def language_model(name):
+    def make(device):
+        from tests.backend import pretrained
+
+        def by_name(folder):
+            source = pretrained.saved(model, folder.with_name(f"{name}-source"))
+            executorch_aoti.export_pretrained(source, folder, device=device)
+
+        return Entry(model := pretrained.ARCHITECTURES[name](), write=by_name)
+
+    return make
+
+
+LANGUAGE_MODELS = ("windows", "long_rope", "experts", "learned_positions", "own_attention")
+ENTRIES |= {name: language_model(name) for name in LANGUAGE_MODELS}
 
 
 @entry

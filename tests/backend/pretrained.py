@@ -44,6 +44,48 @@ def chat_model():
     return model
 
 
+def with_rules(model):
+    rules = {"no_repeat_ngram_size": 3, "bad_words_ids": [[7], [40, 41]], "min_new_tokens": 4}
+    rules |= {"suppress_tokens": list(range(100, 140)), "sequence_bias": [[[50], 1.5]]}
+    model.generation_config.update(**rules, begin_suppress_tokens=list(range(2, 60)))
+    return model
+
+
+LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.0, 1.1, 1.2, 1.3],
+    "long_factor": [2.0, 4.0, 8.0, 16.0],
+}
+TWO_KINDS = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]}
+CONTEXT = {"max_position_embeddings": 600}
+ARCHITECTURES = {
+    "windows": lambda: causal("gemma3_text", **TWO_KINDS, **CONTEXT, sliding_window=24, head_dim=16),
+    "long_rope": lambda: causal(
+        "phi3", **CONTEXT, original_max_position_embeddings=48, rope_parameters=dict(LONG_ROPE)
+    ),
+    "experts": lambda: causal(
+        "gpt_oss",
+        **TWO_KINDS,
+        **CONTEXT,
+        sliding_window=16,
+        head_dim=12,
+        num_local_experts=4,
+        num_experts_per_tok=2,
+    ),
+    "learned_positions": lambda: with_rules(causal("gpt2", **CONTEXT)),
+    "own_attention": lambda: causal("codegen", **CONTEXT, rotary_dim=4),
+}
+
+
+def generated(model, tokens, count, **options):
+    """Token by token and with no cache, which is right past a first context too."""
+    ids = torch.tensor([tokens])
+    options = {"do_sample": False, "use_cache": False, "max_new_tokens": count} | options
+    output = model.generate(ids, attention_mask=torch.ones_like(ids), **options)
+    return output[0, len(tokens) :].tolist()
+
+
 def saved(model, folder):
     model.save_pretrained(folder)
     tokenizer().save_pretrained(folder)

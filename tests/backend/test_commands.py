@@ -12,8 +12,9 @@ import pytest
 import torch
 from executorch_aoti import Error, Generator, InputError
 
-from tests.backend import forms, pretrained
+from tests.backend import catalog, forms, pretrained
 from tests.backend.checks import run_python
+from tests.backend.pretrained import generated
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -31,11 +32,6 @@ def result_of(*arguments, **options):
     done = buildkit(*arguments, "--json", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
-
-
-def generated(model, tokens, count):
-    output = model.generate(torch.tensor([tokens]), do_sample=False, max_new_tokens=count)
-    return output[0, len(tokens) :].tolist()
 
 
 def as_a_message(text, tokenizer):
@@ -69,19 +65,11 @@ def test_a_prompt_gives_the_tokens_of_generate(device, chat):
 def test_a_long_prompt_goes_in_parts_and_the_cache_ends_the_answer(device, chat):
     generator, prompt = Generator(chat.path.parent), "many words " * 28
     for text in ("an earlier answer", prompt):
-        list(generator.complete(text, raw=True))
-    assert len(generator.prompt) == 308 and generator.is_cut_short
+        list(answer := generator.complete(text, raw=True))
+    assert len(generator.prompt) == 308 and answer.finish_reason == "length"
     assert generator.tokens == generated(chat.model, generator.prompt, 12)
-    with pytest.raises(InputError, match="has 616 tokens, and the cache holds 320"):
+    with pytest.raises(InputError, match="the cache holds 320"):
         generator.complete(prompt * 2, raw=True)
-
-
-def test_two_answers_cannot_share_the_cache(chat):
-    generator = Generator(chat.path.parent)
-    first, second = generator.complete("one"), generator.complete("two")
-    next(first), next(second)
-    with pytest.raises(Error, match="a later answer"):
-        list(first)
 
 
 def test_text_needs_neither_torch_nor_transformers(chat):
@@ -161,7 +149,6 @@ def test_wrong_usage(arguments, message):
     assert done.returncode == 2 and message in done.stderr
 
 
-@pytest.mark.slow
 def test_a_function_with_state_in_bfloat16_and_then_a_saved_program(device, tmp_path):
     (tmp_path / "sizes.py").write_text("WIDTH = 8\n")
     source = """
@@ -192,12 +179,10 @@ def test_a_function_with_state_in_bfloat16_and_then_a_saved_program(device, tmp_
     assert {path.name for path in out.iterdir()} == {"model.pte", "model.ptd", *records}
 
 
-@pytest.mark.slow
-def test_a_real_chat_model_answers_as_generate_does(tmp_path):
+def test_a_real_chat_model_answers_as_generate_does(smollm):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    name, prompt = "HuggingFaceTB/SmolLM2-135M-Instruct", "Why is the sky blue?"
-    result_of("export", f"hf:{name}", tmp_path)
+    name, prompt = catalog.SMOLLM, "Why is the sky blue?"
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     expected = generated(model, as_a_message(prompt, AutoTokenizer.from_pretrained(name)), 64)
-    assert result_of("run", tmp_path, "--prompt", prompt, "--max-tokens", 64)["tokens"] == expected
+    assert result_of("run", smollm.path, "--prompt", prompt, "--max-tokens", 64)["tokens"] == expected

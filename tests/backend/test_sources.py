@@ -7,9 +7,10 @@ import pytest
 import torch
 import transformers
 from executorch_aoti import Error, InputError, _requests, _verify
+from executorch_aoti._errors import InternalError
 from executorch_aoti._export import failures
 from executorch_aoti._running import records
-from executorch_aoti._sources import files, language, recipe
+from executorch_aoti._sources import files, language, recipe, recording
 from executorch_aoti._sources import pretrained as by_name
 from torch import nn
 
@@ -26,20 +27,47 @@ def _no_gradients():
 
 
 @pytest.mark.parametrize(
-    ("kind", "options"),
+    ("kind", "options", "layers"),
     [
-        ("gpt2", {}),
-        ("mistral", {"sliding_window": 4}),
-        ("gemma3_text", {"sliding_window": 4, "head_dim": 16}),
-        ("opt", {"ffn_dim": 8, "word_embed_proj_dim": 32}),
+        ("opt", {"ffn_dim": 8, "word_embed_proj_dim": 32}, ["layer 0 256"]),
+        ("mistral", {"sliding_window": 5}, ["layer 5 128"]),
+        ("mistral", {"sliding_window": 10**6}, ["layer 0 128"]),
+        ("gemma2", {**pretrained.TWO_KINDS, "head_dim": 4}, ["layer 4096 128", "layer 0 128"]),
+        ("llama4_text", {"attention_chunk_size": 16, "intermediate_size_mlp": 8}, []),
     ],
 )
-def test_the_cache_changes_no_logit(kind, options):
-    model, tokens = pretrained.causal(kind, **options), torch.randint(2, 258, (1, 12))
-    decoder = language.recipe(model, None, 24, for_gpu=False).methods()["forward"].model
-    for start, end in [(0, 5), (5, 6), (6, 11), (11, 12), (0, 2)]:
-        logits = decoder(tokens[:, start:end], torch.arange(start, end))
-        assert error(logits, model(tokens[:, :end]).logits[:, -1]) < 1e-4
+def test_the_pages_follow_the_masks_of_the_model(kind, options, layers):
+    model = pretrained.causal(kind, **options)
+    own = model.config._attn_implementation
+    made = language.recipe(model, None, 24, for_gpu=False)
+    lines = made.arguments["constant_methods"]["get_generation_settings"].splitlines()
+    assert [line for line in lines if line.startswith("layer")] == layers
+    assert model.config._attn_implementation == own
+
+
+def test_verification_stands_on_both_sides_of_each_edge():
+    model = pretrained.causal("mistral", sliding_window=20, max_position_embeddings=2000)
+    probes = language.recipe(model, None, 400, for_gpu=False).probes()
+    assert probes.lengths == [1, 2, 20, 21, 22, 256, 257, 258, 398, 399]
+    assert error(probes.logits[4], model(probes.tokens[None, :22]).logits[0, -1]) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"num_beams": 4},
+        {"penalty_alpha": 0.6},
+        {"do_sample": True, "typical_p": 0.5},
+        {"exponential_decay_length_penalty": (5, 1.1)},
+        {"bad_words_ids": [[9999]]},
+        {"repetition_penalty": -1.0},
+    ],
+    ids=str,
+)
+def test_a_rule_that_cannot_be_applied_is_refused_by_name(rule):
+    vars((model := pretrained.causal()).generation_config).update(rule)
+    with pytest.raises(InputError, match=list(rule)[-1]):
+        language.recipe(model, None, 24, for_gpu=False)
 
 
 @pytest.mark.parametrize(
@@ -58,8 +86,8 @@ def test_a_model_that_the_cache_does_not_fit(kind, options, message):
 def test_an_encoder_keeps_its_head_and_gives_float32(tmp_path):
     config = transformers.BertConfig(**pretrained.SIZES, vocab_size=258, num_labels=3)
     folder = pretrained.saved(transformers.BertForSequenceClassification(config), tmp_path)
-    made = by_name._recipe(by_name._load(str(folder), torch.bfloat16), None, for_gpu=False)
-    method = made.methods()["forward"]
+    with by_name.recipe_of(folder, recipe.Choices(False, torch.bfloat16)) as made:
+        method = made.methods()["forward"]
     assert method.positional == ["input_ids", "attention_mask"] and made.tokenizer
     logits = method.model(**method.kwargs).logits
     assert (logits.shape, logits.dtype) == ((2, 3), torch.float32)
@@ -67,16 +95,17 @@ def test_an_encoder_keeps_its_head_and_gives_float32(tmp_path):
 
 def test_an_image_model_takes_its_own_size():
     config = transformers.ViTConfig(**pretrained.SIZES, image_size=32, num_channels=1)
-    method = by_name._recipe(transformers.ViTModel(config), None, False).methods()["forward"]
+    with by_name.recipe_of(transformers.ViTModel(config), recipe.Choices(False)) as made:
+        method = made.methods()["forward"]
     assert method.kwargs["pixel_values"].shape == (2, 1, 32, 32)
 
 
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ('{"model_type": "t5", "architectures": ["T5ForConditionalGeneration"]}', "is not a text"),
+        ('{"model_type": "t5", "architectures": ["T5ForConditionalGeneration"]}', "is none of"),
         ('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}', "code of its own"),
-        ('{"model_type": "bert"}', "could not be loaded"),
+        ('{"model_type": "bert"}', "has no model.safetensors"),
     ],
 )
 def test_a_folder_that_cannot_be_exported(config, message, tmp_path):
@@ -111,9 +140,9 @@ def test_weights_are_not_a_saved_program(tmp_path):
 
 
 def test_random_outputs_are_not_recorded(tmp_path):
-    methods = recipe.Recipe({"model": nn.Dropout(), "inputs": (torch.ones(3),)}).methods()
+    made = recipe.Recipe({"model": nn.Dropout(), "inputs": (torch.ones(3),)})
     expected = records.Call("forward", [tmp_path / "input_0.npy"], [])
-    assert recipe._recorded(methods, (), tmp_path) == [expected]
+    assert recording.record(made, tmp_path).calls == [expected]
 
 
 @pytest.mark.parametrize(
@@ -126,10 +155,22 @@ def test_verify_compares_what_is_not_finite_too(actual, agrees):
 
 def test_a_failure_reaches_the_command_as_cause_fix_and_quote():
     with pytest.raises(Error) as caught, failures.explained():
-        raise OSError("No space left on device. Sorry")
+        raise OSError("Constraints violated. Sorry")
     assert _requests._in_parts(caught.value) == {
         "message": "the model could not be exported",
-        "fix": "Free some space, or choose another folder",
-        "details": "OSError: No space left on device. Sorry",
+        "fix": "Narrow dynamic_shapes as torch suggests, or use Dim.AUTO",
+        "details": "OSError: Constraints violated. Sorry",
         "usage": False,
     }
+
+
+def test_a_full_disk_names_the_cache_and_not_the_command(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    with pytest.raises(Error, match=f"cache {tmp_path}") as caught, failures.explained():
+        raise RuntimeError("g++ a.cpp -o a.o\nfatal error: No space left on device")
+    assert "g++" not in str(caught.value)
+
+
+def test_an_unknown_failure_is_no_refusal():
+    with pytest.raises(InternalError), failures.explained():
+        raise KeyError("val")

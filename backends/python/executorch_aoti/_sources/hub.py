@@ -1,6 +1,7 @@
 """A model's files on the Hugging Face Hub, all from one commit."""
 
 import contextlib
+import http
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,22 +20,24 @@ class Repository:
         self.name, self.commit = name, revision
         first = self.file("config.json") or self.file("adapter_config.json")
         if first is None:
-            raise InputError(
-                f"{name} has no config.json, so transformers cannot load it. Name the repository "
-                "with its original weights"
-            )
+            at = f" at the revision {revision!r}" if revision else ""
+            place = "the cache, with HF_HUB_OFFLINE," if huggingface_hub.is_offline_mode() else "the Hub"
+            raise InputError(f"{place} has no config.json for {name}{at}. Check the name")
         self.commit = first.parent.name  # The cache names a snapshot after its commit.
 
     def file(self, name: str) -> Path | None:
+        """None if there is no such file. Offline, the cache is all that there is."""
         with self._explained(name):
-            cached = huggingface_hub.try_to_load_from_cache(self.name, name, revision=self.commit)
             try:
                 return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self.commit))
             except errors.LocalEntryNotFoundError:
-                if cached is None:  # Or else the cache knows that there is no such file.
+                if not huggingface_hub.is_offline_mode():
                     raise
-            except errors.EntryNotFoundError:
-                pass
+            except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+                raise
+            except errors.HfHubHTTPError as error:
+                if error.response.status_code != http.HTTPStatus.NOT_FOUND:
+                    raise
         return None
 
     @contextlib.contextmanager
@@ -52,7 +55,7 @@ class Repository:
             raise InputError(f"{name} is neither a folder nor a model on the Hub. {fix}") from None
         except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
             cause = " ".join(str(error.__cause__ or error).split())[:200]
-            fix = "Check the name, the network, HF_ENDPOINT and HF_HUB_OFFLINE"
+            fix = "Check the network, or set HF_HUB_OFFLINE=1 to use what the cache has"
             raise Error(f"{file} of {name} could not be fetched: {cause}. {fix}") from None
         except OSError as error:
             fix = "Free some space, or set HF_HOME to a folder that you can write to"
