@@ -1,6 +1,7 @@
 """Every job that CI runs. `python noxfile.py` works on a bare Python, and takes nox's options."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,9 +17,9 @@ if __name__ == "__main__":
 
     buildkit.require_supported_python()
     home = ROOT / ".nox" / "nox"
-    if not shutil.which("nox", path=home / SCRIPTS):
+    if not shutil.which("uv", path=home / SCRIPTS):
         venv.create(home, with_pip=True, clear=True)
-        if subprocess.call([home / SCRIPTS / "python", "-m", "pip", "install", "-qq", "nox"]):
+        if subprocess.call([home / SCRIPTS / "python", "-m", "pip", "install", "-qq", "nox[uv]"]):
             sys.exit("error: Could not fetch nox.\nfix: Check the network and pip's settings.")
     sys.exit(subprocess.call([home / SCRIPTS / "nox", "-f", __file__, *sys.argv[1:]]))
 
@@ -34,21 +35,27 @@ from buildkit.projects import index, matrix  # noqa: E402
 EXECUTORCH = [row.version for row in compatibility.EXECUTORCH]
 SYSTEM = "windows" if os.name == "nt" else "linux"
 JOBS = {job.toolkit: job for job in matrix.jobs() if job.os == SYSTEM}
-# The oldest pair serves the most machines.
-DEFAULT = next(iter(JOBS.values()))
+NEWEST, OLDEST = EXECUTORCH[0], EXECUTORCH[-1]  # A new install gets the first.
 
 DEPENDENCIES = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
 TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "nox", "pyyaml", "uv"]
 TEST_TOOLS += ["filelock", "pytest", "pytest-xdist"]
+BACKEND = nox.project.load_toml(ROOT / "backends/pyproject.toml")
+EXTRAS = [each for extra in BACKEND["project"]["optional-dependencies"].values() for each in extra]
+CLIENTS = ["httpx", "jsonschema", "openai"]
 SIDE_BY_SIDE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup"]
 QUICK_TESTS = [
     *map(str, sorted(ROOT.glob("tests/installer/test_plan_*.py"))),
     *(f"tests/installer/test_{name}.py" for name in ("doctor", "input", "probing", "references")),
     "tests/installer/test_project_table.py",
     *(f"tests/cmake/test_{name}.py" for name in ("includes", "visibility")),
-    "tests/docs/test_docs.py",
-    "--deselect=tests/docs/test_docs.py::test_marked_blocks_run",
 ]
+QUICK_DOCS_TESTS = ["tests/docs/test_docs.py", "-k", "not test_marked_blocks_run"]
+# One export of each kind, and all that the extras do.
+OLDEST_TESTS = [
+    f"tests/backend/test_{n}.py" for n in ("checkpoints", "records", "server", "speech")
+]
+OLDEST_TESTS += ["-k", "not real and not segments"]
 WINE_TOOLS = ["cmake", "filelock", "pytest", "scikit-build-core", "uv"]
 WINE_TESTS = ["tests/installer/test_wine.py", "tests/shipping/test_windows.py"]
 WINE_TESTS += ["tests/shipping/test_windows_wheel.py"]
@@ -61,7 +68,7 @@ LINTERS = [
     "zizmor==1.33.*",
 ]
 
-nox.options.sessions = [f"tests(executorch='{DEFAULT.executorch}')"]
+nox.options.sessions = [f"tests(executorch='{NEWEST}')", "oldest"]
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
 
@@ -69,10 +76,12 @@ nox.options.reuse_venv = "yes"
 product_session = nox.session(venv_backend="none")
 
 
-def install_product(session: nox.Session, executorch: str = DEFAULT.executorch) -> Path:
+def install_product(
+    session: nox.Session, executorch: str = NEWEST, *flags: str, name: str = "executorch"
+) -> Path:
     """Run the main job, and return its Python. Sessions share the environment: it is gigabytes."""
-    prefix = ROOT / ".nox" / f"executorch-{executorch}"
-    options = ["--env", prefix, "--executorch", executorch]
+    prefix = ROOT / ".nox" / f"{name}-{executorch}"
+    options = ["--env", prefix, "--executorch", executorch, *flags]
     session.run_install(sys.executable, "install_executorch.py", *options, external=True)
     session.env["VIRTUAL_ENV"] = str(prefix)
     session.env["PATH"] = os.pathsep.join([str(prefix / SCRIPTS), os.environ["PATH"]])
@@ -80,7 +89,8 @@ def install_product(session: nox.Session, executorch: str = DEFAULT.executorch) 
 
 
 def add_packages(session: nox.Session, python: Path, *requirements: str) -> None:
-    session.run_install(python, "-m", "pip", "install", *requirements, silent=True)
+    uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
+    session.run_install(*uv, *requirements, external=True)
 
 
 def require_gpu(session: nox.Session) -> None:
@@ -94,9 +104,14 @@ def insist_on_cuda(session: nox.Session) -> None:
     session.env["CMAKE_ARGS"] = f"{os.environ.get('CMAKE_ARGS', '')} -DEXECUTORCH_BUILD_CUDA=ON"
 
 
-def run_pytest(session: nox.Session, *options: str, executorch: str = DEFAULT.executorch) -> None:
+def run_pytest(session: nox.Session, *options: str, executorch: str = NEWEST) -> None:
     python = install_product(session, executorch)
-    add_packages(session, python, *DEPENDENCIES, *TEST_TOOLS, *requirements_to_build())
+    add_packages(session, python, *EXTRAS, *requirements_to_build())
+    run_pytest_in(session, python, *options)
+
+
+def run_pytest_in(session: nox.Session, python: Path, *options: str) -> None:
+    add_packages(session, python, *DEPENDENCIES, *TEST_TOOLS, *CLIENTS)
     # Or each process that a test starts would compile much of torch again.
     keep_bytecode = {"PYTHONDONTWRITEBYTECODE": None}
     session.run(python, "-m", "pytest", *options, *session.posargs, env=keep_bytecode)
@@ -106,19 +121,38 @@ def run_pytest(session: nox.Session, *options: str, executorch: str = DEFAULT.ex
 @nox.parametrize("executorch", sorted(EXECUTORCH))
 def tests(session: nox.Session, executorch: str) -> None:
     """Run the main job, then the tests. Arguments after -- go to pytest."""
-    if executorch != DEFAULT.executorch and not os.environ.get("CI"):
+    if executorch != NEWEST and not os.environ.get("CI"):
         plan = [sys.executable, "-m", "buildkit", "plan", "--executorch", executorch]
         plan += ["--env", str(ROOT / ".nox" / f"executorch-{executorch}")]
         if subprocess.call(plan, stdout=subprocess.DEVNULL) == errors.Refusal.exit_status:
             session.skip(f"executorch {executorch} cannot be installed here, as said above")
-    run_pytest(session, *SIDE_BY_SIDE, executorch=executorch)
+    if session.posargs:
+        run_pytest(session, *SIDE_BY_SIDE, executorch=executorch)
+        return
+    # The tests that need no install run while it is made.
+    with subprocess.Popen([sys.executable, "-m", "nox", "-s", "quick"]) as early:
+        others = (f"--ignore={each}" for each in QUICK_TESTS)
+        run_pytest(session, *SIDE_BY_SIDE, *others, executorch=executorch)
+    if early.returncode:
+        session.error("The quick tests failed, as said above")
+
+
+@product_session
+def oldest(session: nox.Session) -> None:
+    """A short pass on the host, with the oldest executorch and the oldest of each extra."""
+    if session.posargs:
+        session.skip("the arguments are for the tests session")
+    python = install_product(session, OLDEST, "--cpu", name="oldest")
+    pins = (re.sub(r">=([\d.]+).*", r"==\1", each) for each in EXTRAS)
+    add_packages(session, python, *pins)
+    run_pytest_in(session, python, *OLDEST_TESTS)
 
 
 @nox.session
 def quick(session: nox.Session) -> None:
     """Run the tests that need no torch and make no install. Arguments after -- go to pytest."""
     session.install(*DEPENDENCIES, *TEST_TOOLS, "scikit-build-core")
-    session.run("pytest", *QUICK_TESTS, *session.posargs)
+    session.run("pytest", *QUICK_TESTS, *QUICK_DOCS_TESTS, *session.posargs)
 
 
 @product_session
@@ -139,7 +173,7 @@ def differential(session: nox.Session) -> None:
     """Compare generated models, OpInfo and ModuleInfo with eager. -- --device cuda for a GPU."""
     python = install_product(session)
     add_packages(session, python, "expecttest", "pytest")
-    for kind in ("programs", "networks", "operators", "layers"):
+    for kind in ("programs", "partitioned", "networks", "operators", "layers"):
         session.run(python, "-m", "tests.differential.run", kind, *session.posargs)
 
 
@@ -175,7 +209,7 @@ def export_sample(session: nox.Session, system: str, executorch: str) -> None:
 @product_session
 def export(session: nox.Session) -> None:
     """Export a CUDA program into out/linux, with its inputs and expected outputs. Needs no GPU."""
-    export_sample(session, "linux", DEFAULT.executorch)
+    export_sample(session, "linux", NEWEST)
 
 
 @product_session
@@ -183,7 +217,7 @@ def export_for_windows(session: nox.Session) -> None:
     """As export, into out/windows. Needs MinGW."""
     if not shutil.which("x86_64-w64-mingw32-g++"):
         session.error("sudo apt install g++-mingw-w64-x86-64-posix")
-    export_sample(session, "windows", EXECUTORCH[0])
+    export_sample(session, "windows", NEWEST)
 
 
 @product_session
@@ -197,7 +231,7 @@ def run_exported(session: nox.Session) -> None:
 
 
 def requirements_to_build() -> list[str]:
-    return nox.project.load_toml(ROOT / "backends/pyproject.toml")["build-system"]["requires"]
+    return BACKEND["build-system"]["requires"]
 
 
 def conda_create(session: nox.Session, name: str, *arguments: str) -> Path:
@@ -227,14 +261,14 @@ def build_wheel(session: nox.Session, name: str, executorch: str, *flags: str) -
 @product_session
 def build_host(session: nox.Session) -> None:
     """Build and audit a wheel of the host delegate. Arguments after -- go to `buildkit wheel`."""
-    build_wheel(session, "host", DEFAULT.executorch, "--cpu")
+    build_wheel(session, "host", NEWEST, "--cpu")
 
 
 @product_session
 def build_cuda(session: nox.Session) -> None:
     """As build_host, with CUDA from the toolkit that an install would choose. Needs no GPU."""
     insist_on_cuda(session)
-    build_wheel(session, "cuda", DEFAULT.executorch)
+    build_wheel(session, "cuda", NEWEST)
 
 
 @product_session

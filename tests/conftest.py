@@ -21,9 +21,12 @@ WITH_GPU_TESTS = [
         *(f"shipping/test_{n}.py" for n in ("bundle", "consumer", "init")),
     )
 ]
+WITHOUT_GPU_TESTS = [TESTS / f"backend/test_{name}.py" for name in ("checkpoints", "server")]
 
 
 def may_hold_gpu_tests(path):
+    if path in WITHOUT_GPU_TESTS:
+        return False
     return any(path.is_relative_to(each) or each.is_relative_to(path) for each in WITH_GPU_TESTS)
 
 

@@ -4,6 +4,11 @@ on:
   pull_request:
   push:
     branches: [main]
+  workflow_call:
+    inputs:
+      fresh:
+        description: Build the wheels with no cache
+        type: boolean
 
 permissions:
   contents: read
@@ -27,6 +32,7 @@ jobs:
           - session: sanitize
           - session: tests(executorch='1.5.1')
           - session: tests(executorch='1.6.0')
+          - session: oldest
           - session: wine
             packages: wine wine64 g++-mingw-w64-x86-64-posix
     steps:
@@ -45,4 +51,4 @@ jobs:
   build:
     uses: ./.github/workflows/build.yml
     with:
-      cache: true
+      cache: ${{ !inputs.fresh }}

@@ -9,13 +9,13 @@ permissions:
   contents: read
 
 jobs:
-  build:
-    uses: ./.github/workflows/build.yml
+  ci: # the tests, and the wheels
+    uses: ./.github/workflows/ci.yml
     with:
-      cache: false # what is released comes from the sources alone
+      fresh: true # what is released comes from the sources alone
 
   release:
-    needs: build
+    needs: ci
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:

@@ -400,6 +400,38 @@ def chat(device):
     return Entry(model := pretrained.chat_model(), write=by_the_command)
 
 
+class Spreading(nn.Module):
+    """Convolutions whose taps do not fill their strides evenly."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        layers = [
+            nn.ConvTranspose2d(3, 4, 3, 2, 1, 1),
+            nn.ConvTranspose2d(3, 3, (2, 3), (3, 2), dilation=(1, 2), groups=3),
+            nn.ConvTranspose2d(3, 2, 4, 2, 1),
+            nn.Conv2d(3, 8, 7, 2, 3),
+        ]
+        self.layers, self.dtype = nn.ModuleList(layers).to(dtype), dtype
+
+    def forward(self, image):
+        return [each(image.to(self.dtype)).float() for each in self.layers]
+
+
+class PaddedBools(nn.Module):
+    def forward(self, flags):
+        return torch.where(nn.functional.pad(flags, (3, 29)), 2.0, 5.0)
+
+
+@entry
+def edges(device):
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    methods = {
+        "convolutions": (Spreading(dtype).eval(), (torch.randn(1, 3, 10, 12),)),
+        "bools": (PaddedBools(), (torch.ones(64, dtype=torch.bool),)),
+    }
+    return Entry(methods, {"model": methods})
+
+
 @entry
 def smollm(device):
     def by_name(folder):
@@ -408,7 +440,7 @@ def smollm(device):
     return Entry(None, write=by_name)
 
 
-def language_model(name):
+def of_architecture(name):
     def make(device):
         from tests.backend import pretrained
 
@@ -422,7 +454,7 @@ def language_model(name):
 
 
 LANGUAGE_MODELS = ("windows", "long_rope", "experts", "learned_positions", "own_attention")
-ENTRIES |= {name: language_model(name) for name in LANGUAGE_MODELS}
+ENTRIES |= {name: of_architecture(name) for name in LANGUAGE_MODELS}
 
 
 @entry

@@ -5,8 +5,10 @@ import multiprocessing
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["executorch_aoti._sources.pretrained", "executorch_aoti._sources.families"]
-    + ["torch._inductor.compile_fx", "torch._inductor.codegen.cpp_wrapper_cpu"]
+    [
+        *(f"executorch_aoti._sources.{name}" for name in ("pretrained", "families")),
+        *(f"torch._inductor.{name}" for name in ("compile_fx", "codegen.cpp_wrapper_cpu")),
+    ]
 )
 
 

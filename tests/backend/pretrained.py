@@ -60,7 +60,9 @@ LONG_ROPE = {
 TWO_KINDS = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]}
 CONTEXT = {"max_position_embeddings": 600}
 ARCHITECTURES = {
-    "windows": lambda: causal("gemma3_text", **TWO_KINDS, **CONTEXT, sliding_window=24, head_dim=16),
+    "windows": lambda: causal(
+        "gemma3_text", **TWO_KINDS, **CONTEXT, sliding_window=24, head_dim=16
+    ),
     "long_rope": lambda: causal(
         "phi3", **CONTEXT, original_max_position_embeddings=48, rope_parameters=dict(LONG_ROPE)
     ),

@@ -84,7 +84,7 @@ def test_a_program_exported_with_the_gpu_hidden_matches_eager(others, tmp_path):
     ("dtype", "options", "message"),
     [
         (torch.bfloat16, {"architectures": [75, 90]}, "sm_75 has no bfloat16"),
-        (torch.float8_e4m3fn, {"architectures": [86]}, "sm_86 has no float8_e4m3fn"),
+        (torch.float32, {"architectures": [87]}, "sm_87 exists only beside Arm"),
         (torch.float32, {"architectures": [61]}, "no model can be exported for an absent sm_61"),
         (torch.float32, {"architectures": [90], "autotune": True}, "autotune times kernels"),
         (torch.float32, {}, r'needs a GPU or its name.*architectures.*device="cpu"'),
@@ -95,3 +95,24 @@ def test_what_cannot_be_done_is_refused_by_name(dtype, options, message, tmp_pat
         executorch_aoti.export(
             torch.nn.Flatten(), (torch.ones(2, 2).to(dtype),), tmp_path, **options
         )
+
+
+class Float8(torch.nn.Module):
+    def __init__(self, narrows):
+        super().__init__()
+        self.weight, self.narrows = (
+            torch.nn.Buffer(torch.randn(8, 8).to(torch.float8_e4m3fn)),
+            narrows,
+        )
+
+    def forward(self, x, row):
+        return x.to(torch.float8_e4m3fn) if self.narrows else self.weight.half()[row] * x
+
+
+@without_a_gpu
+def test_an_older_gpu_reads_float8_weights_but_computes_no_float8(tmp_path):
+    inputs, options = (torch.ones(8).half(), torch.tensor([1])), {"architectures": [86]}
+    library = library_of(executorch_aoti.export(Float8(False), inputs, tmp_path, **options))
+    assert device_code(library) == code([86])
+    with pytest.raises(Error, match="sm_86 has no float8_e4m3fn"):
+        executorch_aoti.export(Float8(True), inputs, tmp_path, **options)

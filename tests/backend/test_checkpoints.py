@@ -79,7 +79,10 @@ def test_other_weights_than_the_models_are_refused(model, folder, change, messag
 def test_an_adapter_is_merged(folder, is_beside):
     base = transformers.AutoModelForCausalLM.from_pretrained(folder)
     lora = peft.LoraConfig(target_modules=["q_proj", "up_proj"], init_lora_weights=False)
-    adapted, place = peft.get_peft_model(base, lora).eval(), folder if is_beside else folder / "lora"
+    adapted, place = (
+        peft.get_peft_model(base, lora).eval(),
+        folder if is_beside else folder / "lora",
+    )
     adapted.save_pretrained(place)
     assert_is(adapted, place)
     assert recipe_of(place).tokenizer
@@ -100,7 +103,9 @@ def test_a_checkpoint_that_torchao_quantised(folder):
 def test_a_tower_is_left_out_only_when_asked(tmp_path):
     text = pretrained.SIZES | pretrained.WORDS | {"num_key_value_heads": 2, "head_dim": 8}
     vision = pretrained.SIZES | {"image_size": 16, "patch_size": 8}
-    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision, mm_tokens_per_image=4
+    )
     model = transformers.Gemma3ForConditionalGeneration(config).eval()
     with pytest.raises(InputError, match=r"vision_config.*--text-only"):
         recipe_of(pretrained.saved(model, tmp_path))

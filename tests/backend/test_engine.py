@@ -19,7 +19,9 @@ from tests.backend.pretrained import generated
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-architectures = pytest.mark.parametrize("program", ["chat", *catalog.LANGUAGE_MODELS], indirect=True)
+architectures = pytest.mark.parametrize(
+    "program", ["chat", *catalog.LANGUAGE_MODELS], indirect=True
+)
 
 
 def words(count, seed):
@@ -77,7 +79,9 @@ def test_answers_asked_for_first_and_read_in_turn(device, program):
 def test_an_edited_turn_behind_a_sliding_window(device, windows):
     generator, text = Generator(windows.path.parent, max_sessions=1), words(400, 0)
     for prompt in (text, text[:390] + words(5, 1), text[:100] + words(5, 2)):
-        assert answer_to(generator, prompt, max_tokens=6).tokens == generated(windows.model, prompt, 6)
+        assert answer_to(generator, prompt, max_tokens=6).tokens == generated(
+            windows.model, prompt, 6
+        )
 
 
 def test_the_cache_is_sized_at_load_and_takes_what_is_in_use(device, windows):
@@ -112,7 +116,9 @@ def test_a_huge_prompt_is_refused_before_it_is_read(chat):
 def test_sampling_has_the_distribution_of_generate(device, chat, options):
     generator, prompt, draws = Generator(chat.path.parent), words(12, 0), 4000
     theirs = {"top_k": 0, "do_sample": True, "output_scores": True, "return_dict_in_generate": True}
-    scores = chat.model.generate(torch.tensor([prompt]), max_new_tokens=1, **theirs | options).scores
+    scores = chat.model.generate(
+        torch.tensor([prompt]), max_new_tokens=1, **theirs | options
+    ).scores
     expected = scores[0][0].softmax(0).double().numpy() * draws
     answers = [generator.complete(prompt, max_tokens=1, seed=n, **options) for n in range(draws)]
     counts = collections.Counter((list(each), each.tokens[0])[1] for each in answers)
@@ -131,7 +137,8 @@ def test_a_seed_repeats_an_answer_whatever_runs_beside_it(device, chat):
     alone = answer_to(generator, [5, 6], seed=1, **options).tokens
     others = [generator.complete(words(9, n), seed=n, **options) for n in range(5)]
     assert answer_to(generator, [5, 6], seed=1, **options).tokens == alone
-    assert answer_to(generator, [5, 6], seed=2, **options).tokens != alone and all(map(list, others))
+    assert answer_to(generator, [5, 6], seed=2, **options).tokens != alone
+    assert len({"".join(each) for each in others}) > 1
 
 
 def test_log_probabilities_are_the_models_own(device, chat):

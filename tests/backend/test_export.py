@@ -7,7 +7,7 @@ import pytest
 import torch
 from executorch_aoti import Error, InputError, _build
 
-from tests.backend.checks import run, slow_on_the_host
+from tests.backend.checks import run
 
 MODEL, X = torch.nn.Linear(4, 4), torch.ones(4)
 
@@ -58,7 +58,6 @@ class Positive(torch.nn.Module):
         return x[x > 0]
 
 
-@slow_on_the_host
 def test_a_mask_selects_anew_on_every_call(device, tmp_path):
     module = executorch_aoti.load(executorch_aoti.export(Positive(), (X,), tmp_path, device=device))
     for x in torch.tensor([[1.0, 2, 3, 4], [-1, 2, 0, 4], [0, 0, 0, 0], [5, 6, 7, -8]]):

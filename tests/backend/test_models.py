@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.backend.checks import CALLS, error, run_python, slow_on_the_host
+from tests.backend.checks import CALLS, error, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -15,7 +15,6 @@ def test_resnet18(device, resnet18):
         assert error(module(image)[0], resnet18.model(image)) < 1e-4
 
 
-@slow_on_the_host
 def test_minilm_at_several_shapes(device, minilm):
     module = minilm.load()
     for shape in [(2, 12), (1, 128), (5, 7)] * CALLS:
@@ -34,7 +33,6 @@ def check_logits(program, tolerance=2e-2):
         assert error(logits, expected[:, end - 1]) < tolerance
 
 
-@slow_on_the_host
 def test_language_model(device, language_model):
     check_logits(language_model, 1e-4)
 
@@ -49,7 +47,6 @@ def test_language_model_in_int4(language_model_int4):
     check_logits(language_model_int4)
 
 
-@slow_on_the_host
 def test_whisper_matches_transformers(device, whisper):
     from transformers import WhisperFeatureExtractor
 

@@ -5,7 +5,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from buildkit.binaries.fatbin import device_code
 from buildkit.programs.payload import read_payload
 from buildkit.programs.program import read_program
-from tests.backend.checks import CALLS, error, slow_on_the_host
+from tests.backend.checks import CALLS, error
 
 
 def wrong_cases(program, tolerance):
@@ -31,7 +31,6 @@ def test_every_case_matches_eager_in_float32(device, operators):
     assert wrong_cases(operators, 1e-5) == {}
 
 
-@slow_on_the_host
 def test_every_case_matches_eager_in_bfloat16(device, half_operators):
     assert wrong_cases(half_operators, 1.5e-2) == {}
 
@@ -72,7 +71,6 @@ def test_nan_passes_through_every_convolution_in_float32(device, operators):
     assert all(output.isnan().any() for output in convolutions_of_nan(operators))
 
 
-@slow_on_the_host
 def test_nan_passes_through_every_convolution_in_bfloat16(device, half_operators):
     assert all(output.isnan().any() for output in convolutions_of_nan(half_operators))
 

@@ -53,4 +53,4 @@ def test_a_folded_weight_waits_on_disk_with_its_layout(tmp_path):
         assert torch.equal(moved, view) and moved.stride() == view.stride()
         assert moved.untyped_storage() is not view.untyped_storage()
         key, data = weight_files.stored(moved.untyped_storage())
-    assert (key, len(data)) == (digest, 240000) and (tmp_path / digest).exists()
+    assert (key, data, data.stat().st_size) == (digest, tmp_path / digest, 240000)

@@ -50,20 +50,32 @@ def test_a_conversation_has_the_template_and_the_tokens_of_transformers(chat, se
         text = tokenizer.decode(expected, skip_special_tokens=True)
         assert whole.choices[0].message.content == text
         assert "".join(each.choices[0].delta.content or "" for each in pieces) == text
-        assert (last.usage.prompt_tokens, last.usage.completion_tokens) == (len(prompt), len(expected))
+        assert (last.usage.prompt_tokens, last.usage.completion_tokens) == (
+            len(prompt),
+            len(expected),
+        )
         messages += [{"role": "assistant", "content": text}, {"role": "user", "content": following}]
 
 
 def test_replies_fit_the_types_that_openai_publishes(server):
     types = openai.types
-    body = {"model": "chat", "messages": HELLO, "max_tokens": 4, "logprobs": True, "top_logprobs": 2}
+    body = {
+        "model": "chat",
+        "messages": HELLO,
+        "max_tokens": 4,
+        "logprobs": True,
+        "top_logprobs": 2,
+    }
     types.chat.ChatCompletion.model_validate(server.post("/v1/chat/completions", body).json())
     events = server.post("/v1/chat/completions", body | {"stream": True}).text.split("data: ")
     assert events[-1].strip() == "[DONE]"
     for event in events[1:-1]:
         types.chat.ChatCompletionChunk.model_validate_json(event)
     body = {"model": "chat", "prompt": "Hello", "max_tokens": 4, "n": 2, "logprobs": 1}
-    assert len(types.Completion.model_validate(server.post("/v1/completions", body).json()).choices) == 2
+    assert (
+        len(types.Completion.model_validate(server.post("/v1/completions", body).json()).choices)
+        == 2
+    )
     (model,) = httpx.get(f"{server.url}/v1/models").json()["data"]
     assert types.Model.model_validate(model).id == "chat"
 

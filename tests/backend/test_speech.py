@@ -300,7 +300,6 @@ def test_what_is_no_sound(file, message):
         samples_of(file)
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng to speak")
 def test_real_speech_of_over_a_minute(device, tmp_path):
     name, out = "openai/whisper-tiny", tmp_path / "out"

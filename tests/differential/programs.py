@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from tests.differential import shortcuts
-from tests.differential.verdicts import MATCHED, REFUSED, WRONG, difference, judged
+from tests.differential.verdicts import MATCHED, WRONG, difference, judged, verdict_for
 
 METHODS = ("first", "second", "third")
 LENGTH = 9
@@ -216,7 +216,7 @@ class Batch:
             try:
                 shortcuts.export_short_of_lowering(**self.export_arguments([key]))
             except executorch_aoti.Error as error:
-                refused[key] = (REFUSED, str(error))
+                refused[key] = verdict_for(error)
         return refused
 
     def accepted(self):

@@ -18,13 +18,17 @@ from pathlib import Path
 
 import torch
 
-from tests.differential import networks, programs, samples
+from tests.differential import networks, partitioned, programs, samples
 from tests.differential.verdicts import CRASHED, FAILURES, MATCHED, NOT_TRACED, RAW_ERROR
 
 NAMES_IN_AN_EXPORT = 16
 DTYPES = ("float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool")
 # Each with the number that share an export, and the number in a whole run.
-GENERATORS = {"programs": (programs.verdicts, 50, 2000), "networks": (networks.verdicts, 12, 240)}
+GENERATORS = {
+    "programs": (programs.verdicts, 50, 2000),
+    "networks": (networks.verdicts, 12, 240),
+    "partitioned": (partitioned.verdicts, 4, 120),
+}
 RESULTS = Path(__file__).with_name("results")
 
 

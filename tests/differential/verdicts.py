@@ -2,6 +2,7 @@ import traceback
 
 import executorch_aoti
 import torch
+from executorch_aoti._errors import InternalError
 from torch.utils._pytree import tree_leaves
 
 MATCHED, REFUSED, NOT_TRACED = "matched", "refused", "not traced"
@@ -53,14 +54,15 @@ def judged(cases, together):
     return judged(cases[:half], together) | judged(cases[half:], together)
 
 
+def is_refusal(error):
+    """A deliberate one. An InternalError is a crash that export has only put into words."""
+    return isinstance(error, executorch_aoti.Error) and not isinstance(error, InternalError)
+
+
 def verdict_for(error):
     """What export gave must load and take its example, unless it needs a kernel from its user."""
     frames = traceback.extract_tb(error.__traceback__)
-    is_refusal = any(each.name == "export" for each in frames) or "custom operator" in str(error)
-    if (
-        isinstance(error, executorch_aoti.Error)
-        and is_refusal
-        and "not fit torch" not in str(error)
-    ):
+    is_of_export = any(each.name == "export" for each in frames) or "custom operator" in str(error)
+    if is_refusal(error) and is_of_export:
         return REFUSED, str(error)
     return RAW_ERROR, "".join(traceback.format_exception(error)[-3:])

@@ -116,6 +116,14 @@ def test_the_run_command_takes_a_library(buildkit, model, kernels):
     assert buildkit(*command, "--library", kernels)[0] == 0
 
 
+def test_verify_takes_a_library(buildkit, model, kernels, tmp_path):
+    folder = shutil.copytree(model.parent, tmp_path / "copy")
+    numpy.save(folder / "expected_0.npy", numpy.zeros(1))
+    command = ["verify", "--program", folder]
+    assert "sample::" in buildkit(*command)[1]["error"]["message"]
+    assert "sample::" not in buildkit(*command, "--library", kernels)[1]["error"]["message"]
+
+
 def test_check_says_whether_the_kernels_are_there(buildkit, model, kernels, compiled):
     def verdict(*libraries):
         status, document = buildkit("check", model, *(f"--library={each}" for each in libraries))

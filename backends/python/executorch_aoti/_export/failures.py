@@ -65,8 +65,8 @@ def explained(models: Iterable[nn.Module] = ()) -> Iterator[None]:
 
 def _making_room() -> str:
     return (
-        f"An export writes to its folder, to the compiler's cache {inductor.cache_folder()}, and to "
-        f"{tempfile.gettempdir()}. Free some space, or set TORCHINDUCTOR_CACHE_DIR and TMPDIR"
+        f"An export writes to its folder, to the compiler's cache {inductor.cache_folder()}, and "
+        f"to {tempfile.gettempdir()}. Free some space, or set TORCHINDUCTOR_CACHE_DIR and TMPDIR"
     )
 
 

@@ -21,7 +21,11 @@ class Repository:
         first = self.file("config.json") or self.file("adapter_config.json")
         if first is None:
             at = f" at the revision {revision!r}" if revision else ""
-            place = "the cache, with HF_HUB_OFFLINE," if huggingface_hub.is_offline_mode() else "the Hub"
+            place = (
+                "the cache, with HF_HUB_OFFLINE,"
+                if huggingface_hub.is_offline_mode()
+                else "the Hub"
+            )
             raise InputError(f"{place} has no config.json for {name}{at}. Check the name")
         self.commit = first.parent.name  # The cache names a snapshot after its commit.
 
@@ -30,13 +34,12 @@ class Repository:
         with self._explained(name):
             try:
                 return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self.commit))
-            except errors.LocalEntryNotFoundError:
-                if not huggingface_hub.is_offline_mode():
-                    raise
-            except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
-                raise
-            except errors.HfHubHTTPError as error:
-                if error.response.status_code != http.HTTPStatus.NOT_FOUND:
+            except errors.RemoteEntryNotFoundError:
+                pass
+            except errors.LocalEntryNotFoundError as error:
+                # A mirror's 404 lacks the Hub's header that says what is missing.
+                status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+                if status != http.HTTPStatus.NOT_FOUND and not huggingface_hub.is_offline_mode():
                     raise
         return None
 

@@ -1,4 +1,4 @@
-"""A checkpoint as transformers' objects. The model has all its weights and no others, or is refused."""
+"""A checkpoint as transformers' objects. A model has all its weights and no others."""
 
 import collections
 import contextlib

@@ -14,8 +14,12 @@ def count_guards(program: ExportedProgram) -> int:
 def trace_of(program: ExportedProgram, guards: int) -> Trace:
     """Any of the first `guards` may have answered the model's own Python."""
     inputs = sizes.traced_inputs(program)
-    dynamic = (s.node for each in inputs for s in getattr(each, "shape", ()) if not isinstance(s, int))
-    traced = {symbol: r.lower for node in dynamic for symbol, r in node.shape_env.var_to_range.items()}
+    dynamic = (
+        s.node for each in inputs for s in getattr(each, "shape", ()) if not isinstance(s, int)
+    )
+    traced = {
+        symbol: r.lower for node in dynamic for symbol, r in node.shape_env.var_to_range.items()
+    }
 
     def works(values: small_sizes.Sizes) -> bool:
         # Below what torch traced, the model's Python may take a branch that left no record.

@@ -53,7 +53,9 @@ def package(
         key += f":{name}" if name in model.state else ""
         store.add_named_data(key, data, _ALIGNMENT, external_tag=settings.data_name)
         view = _view(tensor, device)
-        return _string(name) + _string(key) + view + struct.pack("<?Q", name in model.state, checksum)
+        return (
+            _string(name) + _string(key) + view + struct.pack("<?Q", name in model.state, checksum)
+        )
 
     symbols: dict[str, int] = {}
     rules = [
