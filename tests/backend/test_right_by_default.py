@@ -57,9 +57,9 @@ def test_float8_is_widened_exactly_from_its_bytes():
     torch.testing.assert_close(widened, every.float(), rtol=0, atol=0, equal_nan=True)
 
 
-def test_behind_a_partitioner_an_untraced_size_is_refused(device, after_xnnpack):
+def test_behind_a_partitioner_an_untraced_size_is_refused(device, mixed):
     with pytest.raises(InputError, match="traces no size under 2"):
-        after_xnnpack.load()(torch.ones(1, 8))
+        mixed.load()(torch.ones(1, 8))
 
 
 def test_weights_that_were_zeroed_neither_load_nor_pass_check(device, chat, tmp_path):

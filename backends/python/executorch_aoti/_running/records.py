@@ -90,6 +90,7 @@ class Records:
     source: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
     # The lengths of the probe's text after which its logits were taken.
     probed_lengths: Sequence[int] = ()
+    task: Mapping[str, Any] | None = None  # What `pipeline` does around the program.
 
 
 def numbered(folder: Path, stem: str) -> list[Path]:

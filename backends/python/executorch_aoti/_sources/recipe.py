@@ -47,6 +47,7 @@ class Recipe:
     decoding: records.Decoding | None = None
     tokenizer: str | None = None  # As JSON.
     probes: Callable[[], Probes] | None = None
+    task: Mapping[str, Any] | None = None
     source: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
 
     def methods(self) -> dict[str, Method]:

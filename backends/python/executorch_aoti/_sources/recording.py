@@ -27,7 +27,9 @@ def record(recipe: Recipe, folder: Path) -> records.Records:
         numpy.save(folder / records.PROBE_TOKENS, probes.tokens.numpy(force=True))
         numpy.save(folder / records.PROBE_LOGITS, probes.logits.numpy(force=True))
         lengths = probes.lengths
-    return records.Records(calls, _tolerance(methods), recipe.decoding, recipe.source, lengths)
+    return records.Records(
+        calls, _tolerance(methods), recipe.decoding, recipe.source, lengths, recipe.task
+    )
 
 
 def _recorded(methods: Mapping[str, Method], recipe: Recipe, folder: Path) -> list[records.Call]:
