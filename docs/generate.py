@@ -27,8 +27,8 @@ GENERATED = "<!-- Written by `python docs/generate.py`. Change the code, and run
 
 
 def grid(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [head, ["---"] * len(head), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    first, *others = (f"| {' | '.join(cells)} |" for cells in (head, *rows))
+    return "\n".join([first, "|---" * len(head) + "|", *others])
 
 
 def _spelling(action: argparse.Action) -> str:
@@ -41,6 +41,10 @@ def _spelling(action: argparse.Action) -> str:
     return f"`{' '.join(filter(None, words))}`"
 
 
+def _arguments(name: str) -> list[tuple[str, str]]:
+    return [(_spelling(each), each.help or "") for each in command_parser(name)._actions[1:]]
+
+
 def commands() -> Iterator[str]:
     yield from ("# Commands", GENERATED)
     yield (
@@ -49,17 +53,21 @@ def commands() -> Iterator[str]:
         "`python install_requirements.py` is `buildkit install --requirements-only`, with "
         "`--minimal` unless `--example` is given."
     )
-    statuses = ("done", "a step failed", "wrong usage", "this machine or program cannot be served")
-    yield grid(
-        ("exit status", "meaning"),
-        [*((str(n), text) for n, text in enumerate(statuses)), ("130", "interrupted")],
+    yield (
+        "The exit status is 0 on success, 1 if a step failed, 2 for wrong usage, 3 if this machine "
+        "or program is unsupported, and 130 after an interrupt."
     )
+    head = ("argument", "meaning")
+    uses = Counter(row for name in COMMANDS for row in _arguments(name))
+    shared = [row for row, count in uses.items() if count > 1 and row[0].startswith("`-")]
     for name, summary in COMMANDS.items():
+        rows = _arguments(name)
         yield from (f"## buildkit {name}", f"{summary[0].upper()}{summary[1:]}.")
-        actions = command_parser(name)._actions[1:]
-        yield grid(
-            ("argument", "meaning"), ((_spelling(each), each.help or "") for each in actions)
-        )
+        if own := [row for row in rows if row not in shared]:
+            yield grid(head, own)
+        if flags := [re.findall(r"--[\w-]+", row[0])[0] for row in rows if row in shared]:
+            yield f"[Shared flags](#shared-flags): {', '.join(f'`{each}`' for each in flags)}."
+    yield from ("## Shared flags", grid(head, shared))
 
 
 def _span(versions: Iterable[table.Release]) -> str:
@@ -78,7 +86,7 @@ def compatibility() -> Iterator[str]:
         f"{dotted(table.OLDEST_GLIBC)}, and Python must be 64-bit CPython with the GIL. "
         "The planner reads these tables from `buildkit/data/compatibility.py`, and "
         "`nox -s check_table` compares them with the indexes. A row says what is allowed, not "
-        "what has run."
+        "[what has run](status.md)."
     )
     yield "## executorch"
     yield grid(
@@ -100,8 +108,8 @@ def compatibility() -> Iterator[str]:
             "torch",
             "Python",
             "default index, Linux",
-            "PyTorch's index, beside cpu",
-            "only if the index lists it",
+            "CUDA variants on PyTorch's index",
+            "unconfirmed variants",
             "torchvision",
         ),
         (
@@ -126,9 +134,9 @@ def compatibility() -> Iterator[str]:
     yield (
         "Code runs on a GPU of the same major number and an equal or higher minor one. These "
         f"Jetson chips run only their own code: {_numbers(gpu_code.STANDALONE_ARCHITECTURES)}; "
-        f"from CUDA {table.dotted(gpu_code.ORIN_JOINS_ITS_FAMILY)} on, 87 also runs its family's. "
+        f"from CUDA {table.dotted(gpu_code.ORIN_JOINS_ITS_FAMILY)} on, 87 follows the usual rule. "
         "A model's kernels for "
-        f"{gpu_code.FIRST_ONE_CHIP_ARCHITECTURE} or later run on that one chip. "
+        f"{gpu_code.FIRST_ONE_CHIP_ARCHITECTURE} or later run only on that architecture. "
         "PTX runs on its own GPU and on all later ones. "
         "The lists for cu129 are assumed from cu128's."
     )
@@ -141,7 +149,7 @@ def compatibility() -> Iterator[str]:
             "newest clang",
             "newest _MSC_VER",
             "architectures",
-            "from wheels",
+            "version in NVIDIA's wheels",
         ),
         (
             (
@@ -157,7 +165,7 @@ def compatibility() -> Iterator[str]:
     oldest = ", ".join(f"{family} {number}" for family, number in table.OLDEST_COMPILER.items())
     yield (
         f"The oldest compilers are {oldest} ({table.OLDEST_MSVC_FOR_CUDA} with CUDA). "
-        "With no GPU to go by, the build is for "
+        "With no GPU present, the build is for "
         f"{_numbers(table.DEFAULT_ARCHITECTURES)}, as far as the toolkit has them, with PTX "
         "for the last."
     )
@@ -168,11 +176,12 @@ def coverage() -> Iterator[str]:
     yield GENERATED
     yield textwrap.dedent("""\
         A program matches eager PyTorch, or is refused by name.
-        `python noxfile.py -s differential` checks that on four kinds of case:
+        `python noxfile.py -s differential` checks that on these kinds of case:
 
         - **programs** are generated: buffers that are written, returned, viewed and shared; nested,
           strided and repeated inputs; branches on sizes; and several methods, called in any order.
-        - **networks** are generated chains of layers, which pass through the exporter's rewrites.
+          They also run behind XNNPACK's partitioner.
+        - **networks** are generated chains of layers, which exercise the exporter's passes.
         - **operators** and **layers** are PyTorch's own float32 samples (OpInfo and ModuleInfo), up
           to three of each and every second one strided, without matrix factorisations and sparse
           tensors. Those that `torch.export` does not accept are not counted. The GPU, an H100, has
