@@ -82,6 +82,8 @@ def install_product(
     """Run the main job, and return its Python. Sessions share the environment: it is gigabytes."""
     prefix = ROOT / ".nox" / f"{name}-{executorch}"
     options = ["--env", prefix, "--executorch", executorch, *flags]
+    # The installer takes uv where it finds one, and nox's own environment has it.
+    session.env["PATH"] = os.pathsep.join([os.environ["PATH"], str(Path(sys.executable).parent)])
     session.run_install(sys.executable, "install_executorch.py", *options, external=True)
     session.env["VIRTUAL_ENV"] = str(prefix)
     session.env["PATH"] = os.pathsep.join([str(prefix / SCRIPTS), os.environ["PATH"]])

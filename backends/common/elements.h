@@ -19,6 +19,8 @@
 namespace executorch_aoti::ops {
 
 struct HostLoop {
+  static constexpr int kLanes = 16;  // How many neighbouring values one body should take at once.
+
   template <class Body>
   void operator()(int64_t count, const Body& body) const {
     for (int64_t i = 0; i < count; ++i) body(i);

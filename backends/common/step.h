@@ -20,6 +20,8 @@ struct Row {
   int64_t start;       // Of the tokens that this step reads.
   char* const* pages;  // [group][page]. Null for a page that a window has left.
   int64_t page_count;
+  const float* embeddings = nullptr;  // What an image gives in place of this step's tokens.
+  bool sees_ahead = false;            // Those tokens all attend to each other.
 };
 
 // Added to a token's score where the sequence ends with `after`.
@@ -77,7 +79,7 @@ struct Step {
   const Row* rows;
   const Draw* draws;  // One for each row, or null within a prompt.
   const std::vector<LayerPlace>* layers;
-  int64_t vocabulary;
+  int64_t vocabulary, embedding_width;
   int lane;  // 0 or 1: two steps may be queued at once.
 
   // The logits among a model's results.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <utility>
 
 #include "common/failure.h"
 
@@ -23,6 +24,7 @@ Answer::Answer(Request request, const Settings& model, int64_t max_length)
       sampling(std::move(request.sampling)),
       seed(sampling.seed ? *sampling.seed : fresh_seed()),
       is_guided(request.is_guided),
+      images(std::move(request.images)),
       tokens(std::move(request.prompt)),
       prompt_length(static_cast<int64_t>(tokens.size())) {
   sampling.check(model.vocabulary);
@@ -37,6 +39,16 @@ Answer::Answer(Request request, const Settings& model, int64_t max_length)
     AOTI_CHECK(0 <= token && token < model.vocabulary, InvalidArgument, "the prompt has the token ",
                token, ", and the model's are from 0 to ", model.vocabulary - 1,
                ". Use the model's own tokenizer");
+  }
+  int64_t free_from = 0;
+  for (const auto& [start, end, embeddings] : images) {
+    const bool is_placed =
+        std::exchange(free_from, end) <= start && start < end && end <= prompt_length;
+    const bool is_whole = !model.images_see_ahead || end - start <= model.longest_step;
+    AOTI_CHECK(
+        is_placed && is_whole && !embeddings->empty() &&
+            static_cast<int64_t>(embeddings->size()) == (end - start) * model.embedding_width,
+        InvalidArgument, "the image at token ", start, " does not fit the prompt or the model");
   }
   int64_t most = max_length;
   if (request.max_tokens) {
@@ -57,6 +69,15 @@ Answer::Answer(Request request, const Settings& model, int64_t max_length)
 bool Answer::wants_a_step() const {
   return finish == Finish::kNotYet && length() < last_length && unread.size() < kMostUnread &&
          (!is_guided || !allowed.empty());
+}
+
+// A step lies within one image, or outside all.
+int64_t Answer::step_from(int64_t position) const {
+  const auto image = image_from(images, position);
+  const int64_t end = image == images.end()     ? length()
+                      : position < image->start ? image->start
+                                                : image->end;
+  return std::min(end - position, settings.longest_step);
 }
 
 void Answer::receive(const Drawn& drawn) {

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "common/step.h"
+#include "engine/images.h"
 #include "engine/settings.h"
 
 namespace executorch_aoti::engine {
@@ -13,6 +14,7 @@ struct Request {
   Sampling sampling;
   std::optional<int64_t> max_tokens;  // By default the model's, or until the cache is full.
   bool is_guided = false;             // Each token waits for a mask of those that are allowed.
+  Images images{};
 };
 
 enum class Finish { kNotYet, kStop, kLength, kCancelled, kFailed };
@@ -28,6 +30,7 @@ struct Answer {
   int64_t length() const { return static_cast<int64_t>(tokens.size()) + undelivered; }
 
   bool wants_a_step() const;
+  int64_t step_from(int64_t position) const;  // How many tokens one step may read.
   void receive(const Drawn& drawn);
   void fail(std::exception_ptr error);
 
@@ -39,6 +42,7 @@ struct Answer {
   const Sampling sampling;
   const uint64_t seed;
   const bool is_guided;
+  const Images images;
   Tokens tokens;  // The prompt, and then those that were received.
   const int64_t prompt_length;
   int64_t last_length;

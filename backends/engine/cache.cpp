@@ -11,6 +11,11 @@ namespace {
 // For conversations that may come back. The latest one is kept whatever its size.
 constexpr size_t kMostIdleBytes = size_t{1} << 30;
 
+std::unique_ptr<State> state_for(PagePool& pool, int64_t window) {
+  if (window == Settings::Layer::kRecurrent) return std::make_unique<Recurrent>(pool);
+  return std::make_unique<PagedKeys>(pool, window);
+}
+
 }  // namespace
 
 void Slot::forget() {
@@ -22,18 +27,16 @@ Cache::Cache(const Settings& settings, Executable& executable, int64_t slots)
     : settings_(settings), executable_(executable), slots_(slots) {
   std::vector<int64_t> windows;
   std::vector<size_t> page_bytes;
-  for (const auto& [window, token_bytes] : settings.layers) {
+  for (const auto& [window, bytes] : settings.layers) {
     const size_t group = std::find(windows.begin(), windows.end(), window) - windows.begin();
     if (group == windows.size()) windows.push_back(window), page_bytes.push_back(0);
-    layers_.push_back({static_cast<int32_t>(group), page_bytes[group],
-                       static_cast<size_t>(token_bytes) * kPageTokens});
+    layers_.push_back({static_cast<int32_t>(group), page_bytes[group], static_cast<size_t>(bytes)});
     page_bytes[group] += layers_.back().bytes;
   }
   for (size_t group = 0; group < windows.size(); ++group) {
     PagePool& pool = pools_.emplace_back(
         page_bytes[group], [this](size_t bytes) { return executable_.device().allocate(bytes); });
-    for (Slot& slot : slots_)
-      slot.states.push_back(std::make_unique<PagedKeys>(pool, windows[group]));
+    for (Slot& slot : slots_) slot.states.push_back(state_for(pool, windows[group]));
   }
   if (windows.empty()) slots_.at(0).states.push_back(std::make_unique<ProgramBuffers>());
 }
@@ -46,11 +49,14 @@ int64_t Cache::reusable(const Slot& slot, const Answer& answer, bool as_a_copy) 
   if (slot.is_long != is_long(answer.length())) return 0;
   // The last token is read again, for its logits.
   const auto& own = slot.tokens();
-  const int64_t most = std::min({slot.read, static_cast<int64_t>(own.size()), answer.length() - 1});
+  const int64_t most = std::min({slot.read, static_cast<int64_t>(own.size()), answer.length() - 1,
+                                 first_difference(slot.images, answer.images)});
   int64_t length =
       std::mismatch(own.begin(), own.begin() + most, answer.tokens.begin()).first - own.begin();
   for (int64_t before = -1; before != length;) {
     before = length;
+    const auto image = image_from(answer.images, length);
+    if (image != answer.images.end()) length = std::min(length, image->start);
     for (const auto& state : slot.states) length = state->resumable(length, as_a_copy);
   }
   return length;
@@ -94,12 +100,21 @@ void Cache::upload(Slot& slot, const Answer& answer) {
   }
   executable_.upload(slot.history.get(), answer.tokens.data(),
                      answer.tokens.size() * sizeof(int64_t));
+  if (!slot.images.empty()) executable_.wait();  // A queued step may still read them.
+  std::vector<Memory> embeddings;
+  for (const Image& image : answer.images) {
+    const size_t bytes = image.embeddings->size() * sizeof(float);
+    executable_.upload(embeddings.emplace_back(device.allocate(bytes)).get(),
+                       image.embeddings->data(), bytes);
+  }
   if (!slot.sampler_room) {
     const std::vector<uint32_t> zeros(2 * settings_.vocabulary);
     Memory room = device.allocate(zeros.size() * sizeof(uint32_t));
     executable_.upload(room.get(), zeros.data(), zeros.size() * sizeof(uint32_t));
     slot.sampler_room = std::move(room);
   }
+  slot.images = answer.images;
+  slot.embeddings = std::move(embeddings);
 }
 
 void Cache::release(Answer& answer) {

@@ -23,6 +23,9 @@ struct Slot {
   Memory history;  // The tokens, on the device.
   int64_t history_length = 0;
   Memory sampler_room;
+
+  Images images;
+  std::vector<Memory> embeddings;  // Of those, on the device.
 };
 
 // All sequences' memory, and which answer gets which.

@@ -180,7 +180,7 @@ std::optional<Batch> Engine::next_batch() {
       decoding.answers.push_back(answer);
     } else if (reading.answers.empty()) {
       reading.answers.push_back(answer);
-      reading.length = std::min(unread, settings_.longest_step);
+      reading.length = answer->step_from(answer->slot->read);
       reading.draws = reading.length == unread;
     }
   }

@@ -83,6 +83,8 @@ Settings Settings::parse(const std::string& text) {
       {"usual_length", &s.usual_length},
       {"context", &s.context},
       {"first_context", &s.first_context},
+      {"embedding_width", &s.embedding_width},
+      {"images_see_ahead", &s.images_see_ahead},
       {"no_repeat_ngram_size", &s.no_repeat_ngram_size},
       {"min_length", &s.min_length},
       {"min_new_tokens", &s.min_new_tokens},
@@ -117,7 +119,9 @@ Settings Settings::parse(const std::string& text) {
     } else if (name == "top_k") {
       s.sampling.top_k = static_cast<int32_t>(line.count());
     } else if (name == "layer") {
-      s.layers.push_back({line.count(), line.count()});
+      s.layers.push_back({line.count(), line.count() * kPageTokens});
+    } else if (name == "state") {
+      s.layers.push_back({Layer::kRecurrent, line.count()});
     } else {
       AOTI_CHECK(name == "bias" || name == "ban", InvalidProgram, kDamaged, each);
       const float amount = name == "ban" ? -INFINITY : line.read<float>();

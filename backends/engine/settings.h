@@ -30,8 +30,10 @@ struct Sampling {
 
 struct Settings {
   struct Layer {
+    static constexpr int64_t kRecurrent = -1;
+
     int64_t window;  // Zero for none.
-    int64_t token_bytes;
+    int64_t bytes;   // Of a page, or of all that a recurrent layer keeps.
   };
   // Added to the last token's score, where the others came just before.
   struct SequenceBias {
@@ -46,8 +48,10 @@ struct Settings {
   int64_t most_rows = 1;
   int64_t usual_length = 0;
   int64_t context = 0;
-  int64_t first_context = 0;  // A longer sequence rotates all its keys in another way. Or zero.
-  std::vector<Layer> layers;  // None if the cache is in the program's buffers.
+  int64_t first_context = 0;     // A longer sequence rotates all its keys in another way. Or zero.
+  int64_t embedding_width = 0;   // Zero if the model takes no images.
+  int64_t images_see_ahead = 0;  // 1 if an image's tokens all attend to each other.
+  std::vector<Layer> layers;     // None if the cache is in the program's buffers.
 
   // The generation config's.
   Tokens ends, banned_at_first, forced_first, forced_last;

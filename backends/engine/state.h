@@ -71,6 +71,32 @@ class PagedKeys final : public State {
   std::vector<Memory> pages_;  // Null before the window.
 };
 
+// What recurrent layers have made of all tokens so far, in one page. It can only go on.
+class Recurrent final : public State {
+ public:
+  explicit Recurrent(PagePool& pool) : pool_(pool) {}
+
+  int64_t resumable(int64_t length, bool as_a_copy) const override {
+    return !as_a_copy && length == length_ ? length : 0;
+  }
+  void take(const State&, int64_t length) override {
+    if (!(length_ = length)) page_.reset();
+  }
+  void prepare(int64_t, int64_t end) override {
+    if (!page_) page_ = pool_.take();
+    length_ = end;
+  }
+  void list_pages(std::vector<char*>& table, int64_t count) const override {
+    table.insert(table.end(), count, static_cast<char*>(page_.get()));
+  }
+  size_t bytes() const override { return page_ ? pool_.page_bytes() : 0; }
+
+ private:
+  PagePool& pool_;
+  Memory page_;
+  int64_t length_ = 0;
+};
+
 inline int64_t pages_for(int64_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
 
 }  // namespace executorch_aoti::engine

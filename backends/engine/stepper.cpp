@@ -83,6 +83,13 @@ void Stepper::write(Batch& batch, Writer& writer) const {
     for (const auto& state : slot.states) state->list_pages(table, pages);
     rows[i] = {static_cast<int64_t*>(slot.history.get()), answer.length(), slot.read,
                writer.add(table), pages};
+    const auto image = image_from(slot.images, slot.read);
+    if (image != slot.images.end() && image->start <= slot.read) {
+      const auto* all =
+          static_cast<const float*>(slot.embeddings[image - slot.images.begin()].get());
+      rows[i].embeddings = all + (slot.read - image->start) * settings_.embedding_width;
+      rows[i].sees_ahead = settings_.images_see_ahead;
+    }
     if (batch.draws) {
       draws.push_back(draw_for(answer, static_cast<Drawn*>(lane.results.get()) + i, writer));
     }
@@ -102,8 +109,10 @@ void Stepper::write(Batch& batch, Writer& writer) const {
   batch.call.inputs = {input(tokens, {count, batch.length}),
                        input(writer.add(positions), {batch.length})};
   const Draw* placed_draws = writer.add(draws);
-  batch.step = {lane.staging.get(), plan_.get(),      writer.bytes,         placed_rows,
-                placed_draws,       &cache_.layers(), settings_.vocabulary, batch.lane};
+  batch.step = {
+      lane.staging.get(), plan_.get(),      writer.bytes,         placed_rows,
+      placed_draws,       &cache_.layers(), settings_.vocabulary, settings_.embedding_width,
+      batch.lane};
 }
 
 Draw Stepper::draw_for(const Answer& answer, Drawn* result, Writer& writer) const {

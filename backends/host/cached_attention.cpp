@@ -55,7 +55,9 @@ void attend_some(const CachedAttention& a, int64_t batch, int key_head, int64_t 
   };
   const auto start = static_cast<int>(a.positions[batch * length] + first_query);
   const auto oldest_for = [&](int at) { return a.window ? std::max(at + 1 - a.window, 0) : 0; };
-  const int first = oldest_for(start), end = start + static_cast<int>(queries), keys = end - first;
+  const bool sees_ahead = a.layer.rows[batch].sees_ahead;
+  const int end = start + static_cast<int>(sees_ahead ? length - first_query : queries);
+  const int first = oldest_for(start), keys = end - first;
 
   const Tensor widened = host_tensor({kPageTokens, width}, DType::k_float32);
   const auto for_each_page = [&](int head, auto visit) {
@@ -81,7 +83,8 @@ void attend_some(const CachedAttention& a, int64_t batch, int key_head, int64_t 
   });
   for (int64_t row = 0; row < rows; ++row) {
     const int position = start + static_cast<int>(row % queries);
-    to_weights(a, scores + row * keys, oldest_for(position) - first, position + 1 - first, keys,
+    to_weights(a, scores + row * keys, oldest_for(position) - first,
+               sees_ahead ? keys : position + 1 - first, keys,
                static_cast<int>(key_head * group + row / queries));
   }
   for_each_page(a.layer.heads + key_head, [&](float* page, int at, int count) {

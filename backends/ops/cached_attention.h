@@ -7,6 +7,28 @@
 
 namespace executorch_aoti::ops {
 
+// Made in a plain run, and so never while a graph is captured.
+inline const OwnCache& own_cache(Device& device, int64_t layer, int64_t length, size_t page_bytes) {
+  auto& caches = device.queue().own_caches;
+  if (!caches.count(layer)) {
+    const int64_t count = (length - 1) / kPageTokens + 1;
+    OwnCache cache{device.allocate(count * page_bytes), count * page_bytes,
+                   device.allocate(sizeof(Row) + count * sizeof(char*))};
+    device.fill_zero(cache.pages.get(), cache.bytes);
+    const Tensor table =
+        host_tensor({int64_t(sizeof(Row) + count * sizeof(char*))}, DType::k_uint8);
+    auto* pages = reinterpret_cast<char**>(static_cast<Row*>(cache.row.get()) + 1);
+    *table.data<Row>() = {nullptr, 0, 0, pages, count};
+    for (int64_t i = 0; i < count; ++i) {
+      reinterpret_cast<char**>(table.data<Row>() + 1)[i] = cache.pages_at(i * page_bytes);
+    }
+    device.copy(Tensor::borrow(cache.row.get(), table.sizes, {1}, table.dtype, device.place()),
+                table);
+    caches.emplace(layer, std::move(cache));
+  }
+  return caches.at(layer);
+}
+
 struct ResumeElement {
   const Row* rows;  // Null in a plain call.
   Strided tokens, positions;
@@ -14,6 +36,7 @@ struct ResumeElement {
   int64_t length, count;
   Fault limits;
   Fault* fault;
+  int64_t* next;  // Where a plain call must go on, if the model cannot go back. Else null.
 
   AOTI_ANYWHERE void operator()(int64_t i) const {
     if (rows) {
@@ -26,12 +49,19 @@ struct ResumeElement {
     const int64_t last_start = limits.highest - (length - 1);
     const int64_t position = (first < 0 ? 0 : first > last_start ? last_start : first) + i;
     give(i, read<int64_t>(tokens.at(i)), position, 0);
+    if (next && i == 0) follow(first);
     if (given == position || fault->what) return;
     const bool is_outside = given < 0 || given > limits.highest;
     if (is_outside || given != first + i) {
       *fault = is_outside ? Fault{limits.what, given, 0, limits.highest}
                           : Fault{limits.what, given, first + i, first + i};
     }
+  }
+
+  AOTI_ANYWHERE void follow(int64_t first) const {
+    const bool follows = first == 0 || first == *next;
+    if (!follows && !fault->what) *fault = {limits.what, first, *next, *next};
+    *next = follows ? first + length : 0;
   }
 
   AOTI_ANYWHERE void give(int64_t i, int64_t token, int64_t position, int64_t total) const {
@@ -42,7 +72,7 @@ struct ResumeElement {
 // [3, batch, length]: each token, its position, and the length of its whole sequence.
 template <class Loop>
 Tensor resume(Loop loop, Device& device, const Tensor& tokens, const Tensor& positions,
-              int64_t own_length) {
+              int64_t own_length, bool is_recurrent) {
   const int64_t batch = tokens.sizes[0], length = tokens.sizes[1];
   AOTI_CHECK(device.step || batch == 1, InvalidArgument, "a call takes one sequence, not ", batch,
              ". Generator decodes several at once");
@@ -50,12 +80,30 @@ Tensor resume(Loop loop, Device& device, const Tensor& tokens, const Tensor& pos
   Queue& queue = device.queue();
   const Tensor out = device.empty({3, batch, length}, DType::k_int64);
   const Fault limits{queue.keep("a position in the cache"), 0, 0, own_length - 1};
+  constexpr int64_t kNoLayer = -1;
+  void* next = is_recurrent && !device.step
+                   ? own_cache(device, kNoLayer, 1, sizeof(int64_t)).pages.get()
+                   : nullptr;
   loop(batch * length,
        ResumeElement{device.step ? device.step->rows : nullptr, Strided(tokens), Strided(positions),
-                     out.data<int64_t>(), length, batch * length, limits, &queue.fault()});
+                     out.data<int64_t>(), length, batch * length, limits, &queue.fault(),
+                     static_cast<int64_t*>(next)});
   if (device.place() == Place::kHost) queue.raise_fault();
   return out;
 }
+
+// Takes a token's embedding from its row, if that has an image's.
+struct EmbeddingElement {
+  const Row* rows;  // Null in a plain call.
+  const float* own;
+  float* out;
+  int64_t count_in_a_row;
+
+  AOTI_ANYWHERE void operator()(int64_t i) const {
+    const float* given = rows ? rows[i / count_in_a_row].embeddings : nullptr;
+    out[i] = given ? given[i % count_in_a_row] : own[i];
+  }
+};
 
 // One layer's part of the cache, for all rows of a batch.
 struct CachedLayer {
@@ -85,37 +133,23 @@ struct CachedAttention {
   float scale, soft_cap;
 };
 
-// Made in a plain run, and so never while a graph is captured.
-inline const Row* own_row(Device& device, int64_t layer, int64_t length, size_t page_bytes) {
-  auto& caches = device.queue().own_caches;
-  if (!caches.count(layer)) {
-    const int64_t count = (length - 1) / kPageTokens + 1;
-    OwnCache cache{device.allocate(count * page_bytes), count * page_bytes,
-                   device.allocate(sizeof(Row) + count * sizeof(char*))};
-    device.fill_zero(cache.pages.get(), cache.bytes);
-    const Tensor table =
-        host_tensor({int64_t(sizeof(Row) + count * sizeof(char*))}, DType::k_uint8);
-    auto* pages = reinterpret_cast<char**>(static_cast<Row*>(cache.row.get()) + 1);
-    *table.data<Row>() = {nullptr, 0, 0, pages, count};
-    for (int64_t i = 0; i < count; ++i) {
-      reinterpret_cast<char**>(table.data<Row>() + 1)[i] = cache.pages_at(i * page_bytes);
-    }
-    device.copy(Tensor::borrow(cache.row.get(), table.sizes, {1}, table.dtype, device.place()),
-                table);
-    caches.emplace(layer, std::move(cache));
+inline CachedLayer find_place(Device& device, int64_t layer, int64_t length, size_t bytes) {
+  if (!device.step) {
+    return {static_cast<const Row*>(own_cache(device, layer, length, bytes).row.get()), 0, 0, 0, 0};
   }
-  return static_cast<const Row*>(caches.at(layer).row.get());
+  const auto& layers = *device.step->layers;
+  AOTI_CHECK(static_cast<size_t>(layer) < layers.size() && layers[layer].bytes == bytes,
+             InvalidProgram, "the program's cache is not as it records. Export it again");
+  return {device.step->rows, layers[layer].group, layers[layer].offset, 0, 0};
 }
 
 inline CachedLayer find_layer(Device& device, const Tensor& key, int64_t layer, int64_t length) {
   const auto heads = static_cast<int32_t>(key.sizes[1]);
   const auto row_bytes = static_cast<int32_t>(key.sizes[3] * size_of(key.dtype));
-  const size_t bytes = size_t{2} * heads * kPageTokens * row_bytes;
-  if (!device.step) return {own_row(device, layer, length, bytes), 0, 0, heads, row_bytes};
-  const auto& layers = *device.step->layers;
-  AOTI_CHECK(static_cast<size_t>(layer) < layers.size() && layers[layer].bytes == bytes,
-             InvalidProgram, "the program's cache is not as it records. Export it again");
-  return {device.step->rows, layers[layer].group, layers[layer].offset, heads, row_bytes};
+  CachedLayer found =
+      find_place(device, layer, length, size_t{2} * heads * kPageTokens * row_bytes);
+  found.heads = heads, found.row_bytes = row_bytes;
+  return found;
 }
 
 // Stores 16 bytes of a key or a value.

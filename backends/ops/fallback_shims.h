@@ -9,6 +9,7 @@
 #include "ops/fourier.h"
 #include "ops/indexing.h"
 #include "ops/random.h"
+#include "ops/recurrence.h"
 #include "ops/sort.h"
 #include "ops/views.h"
 
@@ -194,10 +195,11 @@ AOTITorchError AOTI_ON_DEVICE(checked)(AtenTensorHandle values, int64_t lowest, 
 }
 
 AOTITorchError AOTI_ON_DEVICE(resume)(AtenTensorHandle tokens, AtenTensorHandle positions,
-                                      int64_t own_length, AtenTensorHandle* result) {
+                                      int64_t own_length, int32_t is_recurrent,
+                                      AtenTensorHandle* result) {
   return shim([&] {
-    *result = new_handle(
-        ops::resume(device_loop(), device(), tensor_of(tokens), tensor_of(positions), own_length));
+    *result = new_handle(ops::resume(device_loop(), device(), tensor_of(tokens),
+                                     tensor_of(positions), own_length, is_recurrent != 0));
   });
 }
 
@@ -223,6 +225,68 @@ AOTITorchError AOTI_ON_DEVICE(cached_attention)(AtenTensorHandle query, AtenTens
         static_cast<float>(soft_cap)};
     ops::store_keys(device_loop(), device(), attention, tensor_of(key), tensor_of(value));
     ops::attend_cached(attention);
+    *result = new_handle(std::move(out));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(with_images)(AtenTensorHandle embeddings, AtenTensorHandle* result) {
+  return shim([&] {
+    const Tensor own = device().dense(tensor_of(embeddings));
+    const Step* step = device().step;
+    AOTI_CHECK(!step || step->embedding_width == own.sizes[2], InvalidProgram,
+               "the program's embeddings are not as it records. Export it again");
+    Tensor out = device().empty(own.sizes, DType::k_float32);
+    device_loop()(own.numel(),
+                  ops::EmbeddingElement{step ? step->rows : nullptr, own.data<float>(),
+                                        out.data<float>(), own.sizes[1] * own.sizes[2]});
+    *result = new_handle(std::move(out));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(cached_history)(AtenTensorHandle inputs, AtenTensorHandle positions,
+                                              int64_t layer, int64_t count,
+                                              AtenTensorHandle* result) {
+  return shim([&] {
+    const Tensor given = device().dense(tensor_of(inputs));
+    const Tensor places = device().dense(tensor_of(positions));
+    const int64_t batch = given.sizes[0], channels = given.sizes[2];
+    Tensor out = device().empty({batch, count, channels}, DType::k_float32);
+    device_loop()(batch * channels, ops::HistoryElement{{device(), places, layer, count * channels},
+                                                        given.data<float>(),
+                                                        out.data<float>(),
+                                                        count,
+                                                        channels});
+    *result = new_handle(std::move(out));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(cached_recurrence)(AtenTensorHandle query, AtenTensorHandle key,
+                                                 AtenTensorHandle value, AtenTensorHandle decay,
+                                                 AtenTensorHandle* rate, AtenTensorHandle positions,
+                                                 int64_t layer, AtenTensorHandle* result) {
+  return shim([&] {
+    const auto dense = [](AtenTensorHandle each) { return device().dense(tensor_of(each)); };
+    const auto size = [](const Tensor& each, int d) { return static_cast<int>(each.sizes[d]); };
+    const Tensor q = dense(query), k = dense(key), v = dense(value), fade = dense(decay);
+    const Tensor places = dense(positions), rates = optional_tensor(rate) ? dense(*rate) : Tensor();
+    AOTI_CHECK(k.sizes[3] <= ops::kWidestRecurrentKey, NotSupported, "a recurrent key is over ",
+               ops::kWidestRecurrentKey, " wide");
+    Tensor out = device().empty(v.sizes, DType::k_float32);
+    const auto loop = device_loop();
+    const ops::RecurrenceElement<decltype(loop)::kLanes> element{
+        {device(), places, layer, v.sizes[2] * k.sizes[3] * v.sizes[3]},
+        q.data<float>(),
+        k.data<float>(),
+        v.data<float>(),
+        fade.data<float>(),
+        rates.data<float>(),
+        out.data<float>(),
+        size(v, 2),
+        size(k, 2),
+        size(k, 3),
+        size(v, 3),
+        size(fade, 3)};
+    loop(v.sizes[0] * v.sizes[2] * element.parts(), element);
     *result = new_handle(std::move(out));
   });
 }

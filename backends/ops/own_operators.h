@@ -4,20 +4,26 @@
 
 #include "common/shim.h"
 
-#define AOTI_DECLARE_OWN_OPERATORS(device)                                                       \
-  AOTITorchError aoti_torch_##device##_checked(AtenTensorHandle, int64_t, int64_t, const char*,  \
-                                               AtenTensorHandle*);                               \
-  AOTITorchError aoti_torch_##device##_quantized_linear(AtenTensorHandle, AtenTensorHandle,      \
-                                                        AtenTensorHandle*, AtenTensorHandle*,    \
-                                                        AtenTensorHandle*);                      \
-  AOTITorchError aoti_torch_##device##_resume(AtenTensorHandle, AtenTensorHandle, int64_t,       \
-                                              AtenTensorHandle*);                                \
-  AOTITorchError aoti_torch_##device##_cached_attention(                                         \
-      AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*, \
-      int64_t, int64_t, int64_t, double, double, AtenTensorHandle*);                             \
-  AOTITorchError aoti_torch_##device##_fourier(AtenTensorHandle, int32_t, AtenTensorHandle*);    \
-  AOTITorchError aoti_torch_##device##_surviving_boxes(AtenTensorHandle, double,                 \
-                                                       AtenTensorHandle*);                       \
-  AOTITorchError aoti_torch_##device##_align_regions(AtenTensorHandle, AtenTensorHandle, double, \
-                                                     int64_t, int64_t, int64_t, int32_t,         \
+#define AOTI_DECLARE_OWN_OPERATORS(device)                                                         \
+  AOTITorchError aoti_torch_##device##_checked(AtenTensorHandle, int64_t, int64_t, const char*,    \
+                                               AtenTensorHandle*);                                 \
+  AOTITorchError aoti_torch_##device##_quantized_linear(AtenTensorHandle, AtenTensorHandle,        \
+                                                        AtenTensorHandle*, AtenTensorHandle*,      \
+                                                        AtenTensorHandle*);                        \
+  AOTITorchError aoti_torch_##device##_resume(AtenTensorHandle, AtenTensorHandle, int64_t,         \
+                                              int32_t, AtenTensorHandle*);                         \
+  AOTITorchError aoti_torch_##device##_cached_attention(                                           \
+      AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*,   \
+      int64_t, int64_t, int64_t, double, double, AtenTensorHandle*);                               \
+  AOTITorchError aoti_torch_##device##_with_images(AtenTensorHandle, AtenTensorHandle*);           \
+  AOTITorchError aoti_torch_##device##_cached_history(AtenTensorHandle, AtenTensorHandle, int64_t, \
+                                                      int64_t, AtenTensorHandle*);                 \
+  AOTITorchError aoti_torch_##device##_cached_recurrence(                                          \
+      AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*,   \
+      AtenTensorHandle, int64_t, AtenTensorHandle*);                                               \
+  AOTITorchError aoti_torch_##device##_fourier(AtenTensorHandle, int32_t, AtenTensorHandle*);      \
+  AOTITorchError aoti_torch_##device##_surviving_boxes(AtenTensorHandle, double,                   \
+                                                       AtenTensorHandle*);                         \
+  AOTITorchError aoti_torch_##device##_align_regions(AtenTensorHandle, AtenTensorHandle, double,   \
+                                                     int64_t, int64_t, int64_t, int32_t,           \
                                                      AtenTensorHandle*);

@@ -1,5 +1,6 @@
 #include "python/engine_bindings.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -19,6 +20,7 @@ void bind_engine(nanobind::module_& m) {
   namespace nb = nanobind;
   using namespace engine;
   using Released = nb::call_guard<nb::gil_scoped_release>;
+  using Embeddings = nb::ndarray<const float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
   nb::class_<Sampling>(m, "Sampling")
       .def(nb::init<>())
@@ -86,11 +88,18 @@ void bind_engine(nanobind::module_& m) {
       .def(
           "start",
           [](Handle& self, Tokens prompt, const Sampling& sampling,
-             std::optional<int64_t> max_tokens, bool is_guided) {
-            return self.engine->start({std::move(prompt), sampling, max_tokens, is_guided});
+             std::optional<int64_t> max_tokens, bool is_guided,
+             const std::vector<std::pair<int64_t, Embeddings>>& images) {
+            Request request{std::move(prompt), sampling, max_tokens, is_guided};
+            for (const auto& [start, rows] : images) {
+              request.images.push_back(
+                  {start, start + static_cast<int64_t>(rows.shape(0)),
+                   std::make_shared<std::vector<float>>(rows.data(), rows.data() + rows.size())});
+            }
+            return self.engine->start(std::move(request));
           },
           nb::arg("prompt"), nb::arg("sampling"), nb::arg("max_tokens").none(), nb::arg("guided"),
-          Released())
+          nb::arg("images"), Released())
       .def(
           "usage",
           [](Handle& self) {

@@ -18,7 +18,7 @@ from buildkit.planning import architectures
 from buildkit.probing.python import probe_python, target_prefix
 
 _FORMS = "Name it as hf:NAME, as model.pt2, or as file.py:function."
-_ONLY_FOR_HF = ("revision", "text_only")
+_ONLY_FOR_HF = ("revision", "text_only", "quantize")
 _TO_TRY = {"prompt": ' --prompt "Hello"', "audio": " --audio speech.wav", "tensors": ""}
 
 
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--dtype",
         choices=["float32", "float16", "bfloat16"],
-        help="the type to compute in; by default float32 for hf:NAME, and else the model's own",
+        help="the type to compute in; by default the model's own, but float32 for hf:NAME on the CPU",
     )
     add("--platform", choices=["linux", "windows"], default="linux", help="where it will run")
     add(
@@ -57,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="for hf:NAME, the most tokens: of a text, or of a prompt and its answer",
     )
+    add("--quantize", choices=["int8", "int4", "fp8"], help="for hf:NAME, make the weights smaller")
     add("--revision", metavar="REV", help="for hf:NAME, a branch, tag or commit on the Hub")
     add("--text-only", action="store_true", help="for hf:NAME, leave out what sees or hears")
     flags.add_library(parser)
@@ -114,6 +115,12 @@ def _summary(folder: Path, result: dict[str, Any]) -> list[str]:
     system = " on Windows" if result["platform"] == "windows" else ""
     size = f"{result['bytes'] / 1e6:,.1f} MB"
     lines = [f"Exported to {folder} for {gpus or 'the CPU'}{system}: {size}."]
+    if quality := result["quality"]:
+        lines.append(
+            f"Beside the unquantised model, on {quality['tokens']:.0f} tokens of Python's manual: "
+            f"KL divergence {quality['kl_divergence']:.3g}, and the same likeliest token for "
+            f"{quality['top_1_agreement']:.1%}."
+        )
     following = [f"{COMMAND} run {quoted(folder)}{_TO_TRY[result['takes']]}"]
     if result["verified"]:
         lines.append(f"Verified: {describe(result['verified'])}.")

@@ -453,7 +453,41 @@ def of_architecture(name):
     return make
 
 
-LANGUAGE_MODELS = ("windows", "long_rope", "experts", "learned_positions", "own_attention")
+@entry
+def seeing(device):
+    from tests.backend import pretrained
+
+    def by_name(folder):
+        source = folder.with_name("seeing-source")
+        model.save_pretrained(source), pretrained.gemma_3_processor().save_pretrained(source)
+        executorch_aoti.export_pretrained(source, folder, device=device, max_length=300)
+
+    return Entry(model := pretrained.gemma_3(), write=by_name)
+
+
+@entry
+def int4_experts(device):
+    from tests.backend import pretrained
+
+    def by_name(folder):
+        source = pretrained.saved(model, folder.with_name("int4-source"))
+        executorch_aoti.export_pretrained(source, folder, device=device, quantize="int4")
+
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "initializer_range": 0.05}
+    return Entry(
+        model := pretrained.causal("mixtral", **sizes, **pretrained.CONTEXT), write=by_name
+    )
+
+
+LANGUAGE_MODELS = (
+    "windows",
+    "long_rope",
+    "experts",
+    "learned_positions",
+    "own_attention",
+    "delta_rule",
+    "mamba",
+)
 ENTRIES |= {name: of_architecture(name) for name in LANGUAGE_MODELS}
 
 

@@ -77,7 +77,51 @@ ARCHITECTURES = {
     ),
     "learned_positions": lambda: with_rules(causal("gpt2", **CONTEXT)),
     "own_attention": lambda: causal("codegen", **CONTEXT, rotary_dim=4),
+    "delta_rule": lambda: causal(
+        "qwen3_5_text",
+        **CONTEXT,
+        **{f"linear_{side}_head_dim": size for side, size in (("key", 8), ("value", 20))},
+        linear_num_key_heads=2,
+        linear_num_value_heads=4,
+        head_dim=16,
+        num_hidden_layers=2,
+        layer_types=["linear_attention", "full_attention"],
+    ),
+    "mamba": lambda: causal(
+        "mamba2", num_heads=8, head_dim=8, state_size=8, n_groups=2, chunk_size=16
+    ),
 }
+IMAGE_MARKS = {"boi_token": "<image>", "eoi_token": "</image>", "image_token": "<patch>"}
+IMAGE_TEMPLATE = (
+    "{% for each in messages %}<s>{{ each.role }}:{% for part in each.content %}"
+    "{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}{% endfor %}<s>bot:"
+)
+
+
+def gemma_3():
+    torch.manual_seed(0)
+    text = SIZES | WORDS | TWO_KINDS | CONTEXT | {"vocab_size": 261, "sliding_window": 40}
+    config = transformers.Gemma3Config(
+        text_config=text | {"num_key_value_heads": 2, "head_dim": 16},
+        vision_config=SIZES | {"image_size": 48, "patch_size": 8},
+        mm_tokens_per_image=36,
+        **{f"{name}_index": index for index, name in enumerate(IMAGE_MARKS, 258)},
+        tie_word_embeddings=False,
+        initializer_range=0.3,
+    )
+    model = transformers.Gemma3ForConditionalGeneration(config).eval()
+    model.model.multi_modal_projector.mm_input_projection_weight.data.normal_(std=0.3)
+    return model
+
+
+def gemma_3_processor():
+    words = tokenizer().backend_tokenizer
+    words.add_special_tokens(list(IMAGE_MARKS.values()))
+    own = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, bos_token="<s>", extra_special_tokens=IMAGE_MARKS
+    )
+    images = transformers.Gemma3ImageProcessor(size={"height": 48, "width": 48})
+    return transformers.Gemma3Processor(images, own, IMAGE_TEMPLATE, image_seq_length=36)
 
 
 def generated(model, tokens, count, **options):

@@ -107,7 +107,7 @@ def test_a_tower_is_left_out_only_when_asked(tmp_path):
         text_config=text, vision_config=vision, mm_tokens_per_image=4
     )
     model = transformers.Gemma3ForConditionalGeneration(config).eval()
-    with pytest.raises(InputError, match=r"vision_config.*--text-only"):
+    with pytest.raises(InputError, match=r"for its images.*--text-only"):
         recipe_of(pretrained.saved(model, tmp_path))
     assert_is(model, tmp_path, text_only=True)
 

@@ -47,7 +47,7 @@ def copy(chat, tmp_path):
 def test_an_export_shows_its_steps_and_what_to_do_next(chat):
     report = chat.path.parent.with_suffix(".txt").read_text()
     steps = [line.split()[1] for line in report.splitlines() if line.startswith("  ok")]
-    assert steps == ["start", "load", "trace", "compile", "write", "record", "verify"]
+    assert steps == ["start", "load", "fetch", "trace", "compile", "write", "record", "verify"]
     assert "matches eager PyTorch" in report and "--prompt" in report
 
 

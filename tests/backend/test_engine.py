@@ -14,7 +14,7 @@ from executorch_aoti import Error, Generator, InputError, _build, _verify
 from executorch_aoti._running import records
 
 from tests.backend import catalog
-from tests.backend.checks import run
+from tests.backend.checks import error, run
 from tests.backend.pretrained import generated
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -160,6 +160,15 @@ def test_a_wrong_option_is_named(chat, wrong):
 def test_a_plain_call_cannot_pass_the_first_context(device, long_rope):
     with pytest.raises(InputError, match="position"):
         long_rope.load()(torch.tensor([[5]]), torch.tensor([48]))
+
+
+def test_a_plain_call_cannot_go_back_in_a_recurrent_model(device, mamba):
+    module, tokens = mamba.load(), torch.tensor([words(9, 0)])
+    for start, end in [(0, 5), (5, 6), (0, 2), (2, 9)]:
+        (logits,) = module(tokens[:, start:end], torch.arange(start, end))
+        assert error(logits, mamba.model(tokens[:, :end]).logits[:, -1]) < 1e-4
+    with pytest.raises(InputError, match="position"):
+        module(tokens[:, 4:], torch.arange(4, 9))
 
 
 def test_verify_notices_logits_that_go_wrong_late(windows, tmp_path):

@@ -73,7 +73,7 @@ def test_a_rule_that_cannot_be_applied_is_refused_by_name(rule):
 @pytest.mark.parametrize(
     ("kind", "options", "message"),
     [
-        ("mamba", {}, "more than keys and values"),
+        ("rwkv", {"num_hidden_layers": 2}, "more than keys and values"),
         ("gpt_neo", {"attention_types": [[["local"], 1]], "num_layers": 1}, "other logits"),
         ("llama", {"max_position_embeddings": 16}, "at most 16"),
     ],

@@ -83,6 +83,8 @@ __global__ void for_each_element(int64_t count, const Body body) {
 
 // The GPU's counterpart of ops::HostLoop.
 struct DeviceLoop {
+  static constexpr int kLanes = 1;
+
   void* stream;
 
   template <class Body>

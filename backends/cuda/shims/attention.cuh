@@ -145,6 +145,7 @@ struct CachedProblem {
     own.key.table = own.value.table = key.layer.pages_of(batch);
     own.start = static_cast<int>(positions[batch * queries]);
     own.keys = own.start + queries;
+    own.ahead = key.layer.rows[batch].sees_ahead ? queries : 0;
     return own;
   }
 
@@ -152,13 +153,13 @@ struct CachedProblem {
   __device__ int first_key(int row) const {
     return max(start + row + 1 - window, 0) / kPageTokens * kPageTokens;
   }
-  __device__ int keys_before(int row) const { return min(keys, start + row); }
+  __device__ int keys_before(int row) const { return min(keys, start + row + ahead); }
 
   __device__ bool hides_some(int row, int begin, int end) const {
-    return end > start + row || start + row + 15 - begin >= window;
+    return end > keys_before(row) || start + row + 15 - begin >= window;
   }
   __device__ bool is_hidden(int row, int column) const {
-    return column >= keys || column > start + row || start + row - column >= window;
+    return column >= keys || column > start + row + ahead || start + row - column >= window;
   }
   __device__ const char* mask_row(int, int, int) const { return nullptr; }
   __device__ float bias(const char*, int row, int column) const {
@@ -174,7 +175,7 @@ struct CachedProblem {
 
   Rows<T> query, out;
   Pages key, value;
-  int heads, heads_per_key, queries, width, window, start = 0, keys = 0;
+  int heads, heads_per_key, queries, width, window, start = 0, keys = 0, ahead = 0;
   float scale, soft_cap;
   const int64_t* positions;
   const float* sinks;

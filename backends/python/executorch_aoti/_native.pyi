@@ -58,7 +58,12 @@ class Engine:
         self, module: Module, max_length: int | None, max_sessions: int | None, settings: str | None
     ) -> None: ...
     def start(
-        self, prompt: Sequence[int], sampling: Sampling, max_tokens: int | None, guided: bool
+        self,
+        prompt: Sequence[int],
+        sampling: Sampling,
+        max_tokens: int | None,
+        guided: bool,
+        images: Sequence[tuple[int, object]],
     ) -> Session: ...
     def usage(self) -> tuple[int, int, int]: ...
 

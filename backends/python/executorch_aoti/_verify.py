@@ -129,13 +129,13 @@ def check(folder: Path, libraries: Sequence[Path] = ()) -> dict[str, object]:
 
 def _probe(folder: Path, recorded: records.Records, libraries: Sequence[Path]) -> float:
     found, tolerance = probes.errors(folder, recorded, libraries), recorded.tolerance
-    error = math.hypot(*found) / math.sqrt(len(found))
+    # Together, since in 16 bits one prompt may round its way to another expert.
+    error = max(math.hypot(*found.values()) / math.sqrt(len(found)), found.get(probes.IMAGE, 0))
     if not error <= tolerance:
-        by_length = zip(recorded.probed_lengths, found, strict=True)
-        first = next(length for length, each in by_length if not each <= tolerance)
+        first = next(prompt for prompt, each in found.items() if not each <= tolerance)
         raise Error(
             f"the logits differ from eager PyTorch's by {error:.2g}, past {tolerance}, first after "
-            f"{first} tokens"
+            f"{first}"
         )
     return error
 

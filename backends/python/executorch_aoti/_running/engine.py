@@ -145,15 +145,19 @@ class Engine:
         max_tokens: int | None,
         *,
         guided: bool = False,
+        images: Sequence[tuple[int, Any]] = (),
     ) -> Session:
-        """A guided session draws each token only after `allow`."""
+        """A guided session draws each token only after `allow`.
+
+        An image is where its tokens start, and their embeddings.
+        """
         native = _build.native().Sampling()
         seed = None if sampling.seed is None else int(sampling.seed) % 2**64
         plain = {"seed": seed, "logit_bias": dict(sampling.logit_bias)}
         for name, value in (vars(sampling) | plain).items():
             setattr(native, name, value)
         most = None if max_tokens is None else min(int(max_tokens), self.max_length)
-        return Session(self._native.start(prompt, native, most, guided), sampling.logprobs)
+        return Session(self._native.start(prompt, native, most, guided, images), sampling.logprobs)
 
     def usage(self) -> Usage:
         return Usage(*self._native.usage())

@@ -12,6 +12,7 @@ from executorch_aoti._module import Module, load
 from executorch_aoti._running import records
 from executorch_aoti._running.answers import Answer
 from executorch_aoti._running.engine import Engine, Sampling
+from executorch_aoti._running.seeing import Eyes
 from executorch_aoti._running.speech.sound import File
 from executorch_aoti._running.speech.transcript import Transcript, Whisper
 from executorch_aoti._running.text import stops, templates
@@ -66,6 +67,7 @@ class Generator:
                 "a speech model's transcripts take turns, in a cache of one length. Leave "
                 "max_length and max_sessions out"
             )
+        self._eyes = Eyes(self.module, decoding.sight) if decoding.sight else None
         self.prompt: list[int] = []
         self.tokens: list[int] = []
 
@@ -118,7 +120,13 @@ class Generator:
         elif functions:
             form = calls.form_in(templates.source_of(self._decoding, has_tools=True))
             reader = calls.Reader(form, functions)
-        return self._start(self._encode(text, adds_special=False), given, tools=reader)
+        if self._eyes is None:
+            return self._start(self._encode(text, adds_special=False), given, tools=reader)
+        text, tiles = self._eyes.look(text, templates.images_in(messages), self.max_length)
+        # As transformers' processors do, whose templates may leave the first token to them.
+        first = self._decoding.variables.get("bos_token")
+        prompt = self._encode(text, adds_special=not (first and text.startswith(str(first))))
+        return self._start(prompt, given, tools=reader, images=self._eyes.embeddings(prompt, tiles))
 
     def transcribe(
         self,
@@ -173,6 +181,7 @@ class Generator:
         given: dict[str, Any],
         continues_prompt: bool = False,
         tools: calls.Reader | None = None,
+        images: Sequence[tuple[int, Any]] = (),
     ) -> Completion:
         engine = self._engine()
         guide = self._guides.of(given.pop("schema")) if "schema" in given else None
@@ -187,6 +196,7 @@ class Generator:
             continues_prompt=continues_prompt,
             guide=guide,
             tools=tools,
+            images=images,
         )
         self._remember(completion)
         return completion

@@ -9,21 +9,30 @@ import numpy
 from executorch_aoti._errors import Error
 from executorch_aoti._running import records
 from executorch_aoti._running.engine import MOST_ALTERNATIVES, Engine, Sampling
+from executorch_aoti._running.seeing import Eyes
+
+IMAGE = "an image"
 
 
-def errors(folder: Path, recorded: records.Records, libraries: Sequence[Path]) -> list[float]:
-    """For each length, that of the likeliest tokens' scores, over the size of a usual logit."""
-    lengths, tokens = recorded.probed_lengths, records.load_array(folder / records.PROBE_TOKENS)
-    decoding = recorded.decoding or records.Decoding()
-    engine = Engine(folder, decoding, max_length=max(lengths) + 1, libraries=libraries)
+def errors(folder: Path, recorded: records.Records, libraries: Sequence[Path]) -> dict[str, float]:
+    """For each prompt, that of the likeliest tokens' scores, over the size of a usual logit."""
+    decoding, lengths = recorded.decoding or records.Decoding(), recorded.probed_lengths
+    tokens = records.load_array(folder / records.PROBE_TOKENS)
+    seen = dict(records.load_array(folder / records.PROBE_IMAGE)) if decoding.sight else {}
+    longest = max(*lengths, len(seen.get("tokens", ())))
+    engine = Engine(folder, decoding, max_length=longest + 1, libraries=libraries)
     sampling = Sampling(logprobs=min(MOST_ALTERNATIVES, engine.vocabulary))
-    found = []
-    for length, logits in zip(
-        lengths, records.load_array(folder / records.PROBE_LOGITS), strict=True
-    ):
-        if (token := engine.start(tokens[:length].tolist(), sampling, 1).take()) is None:
-            raise Error(f"the program gave no token after {length} of them")
-        found.append(_error(token.alternatives, logits.astype("float64")))
+
+    def error_after(prompt: Any, logits: Any, images: Any = ()) -> float:
+        if (token := engine.start(prompt.tolist(), sampling, 1, images=images).take()) is None:
+            raise Error(f"the program gave no token after {len(prompt)} of them")
+        return _error(token.alternatives, logits.astype("float64"))
+
+    expected = zip(lengths, records.load_array(folder / records.PROBE_LOGITS), strict=True)
+    found = {f"{count} tokens": error_after(tokens[:count], logits) for count, logits in expected}
+    if decoding.sight:
+        images = Eyes(engine.module, decoding.sight).embeddings(seen["tokens"], seen["tiles"])
+        found[IMAGE] = error_after(seen["tokens"], seen["logits"], images)
     return found
 
 

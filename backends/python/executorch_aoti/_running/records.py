@@ -22,10 +22,11 @@ PROGRAM = "model.pte"
 TOKENIZER = "model.tokenizer.json"
 PROBE_TOKENS = "probe_tokens.npy"
 PROBE_LOGITS = "probe_logits.npy"
+PROBE_IMAGE = "probe_image.npz"
 
 _RECORDED = re.compile(r"(input|expected)_\d+\.npy")
 _PLAIN_TOLERANCE = 1e-4
-_DIVISORS = ("repetition_penalty", "sample_rate", "hop_length")
+_DIVISORS = ("repetition_penalty", "sample_rate", "hop_length", "tokens_of_a_tile", "tile")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +61,21 @@ class Speech:
 
 
 @dataclasses.dataclass(frozen=True)
+class Sight:
+    """How a language model takes an image. With neither edge, it is stretched to one tile."""
+
+    marker: str  # What the chat template writes for an image.
+    text: str  # In its place, with `token` for each embedding of one tile.
+    token: int
+    tokens_of_a_tile: int
+    tile: Sequence[int]  # Its height and width.
+    resample: int  # Pillow's number for a filter.
+    shortest_edge: int = 0  # It is scaled to this, and its middle is the tile.
+    longest_edge: int = 0  # It is scaled to this, and split if there is a text for a part.
+    text_of_a_part: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class Decoding:
     """What turns text or sound into tokens, and tokens into an answer."""
 
@@ -75,6 +91,7 @@ class Decoding:
     variables: Mapping[str, str | Sequence[str]] = dataclasses.field(default_factory=dict)
     stop_strings: Sequence[str] = ()
     speech: Speech | None = None
+    sight: Sight | None = None
 
     @property
     def sample_rate(self) -> int | None:
@@ -91,6 +108,7 @@ class Records:
     # The lengths of the probe's text after which its logits were taken.
     probed_lengths: Sequence[int] = ()
     task: Mapping[str, Any] | None = None  # What `pipeline` does around the program.
+    quality: Mapping[str, float] = dataclasses.field(default_factory=dict)  # After quantising.
 
 
 def numbered(folder: Path, stem: str) -> list[Path]:
@@ -156,7 +174,7 @@ def _entries(folder: Path, listed: Sequence[Any]) -> list[Any]:
 
 def _refuse_impossible(record: Any, prefix: str = "") -> None:
     for name, value in vars(record).items():
-        if isinstance(value, Decoding | Speech):
+        if isinstance(value, Decoding | Speech | Sight):
             _refuse_impossible(value, f"{prefix}{name}.")
         elif name != "logprob_threshold":
             numbers = value.values() if isinstance(value, dict) else value
@@ -178,7 +196,7 @@ def own_files(folder: Path) -> set[str]:
 
 def foreign_files(folder: Path) -> list[str]:
     """Those that have the name of a record, and that no export wrote."""
-    fixed = MANIFEST, TOKENIZER, PROBE_TOKENS, PROBE_LOGITS
+    fixed = MANIFEST, TOKENIZER, PROBE_TOKENS, PROBE_LOGITS, PROBE_IMAGE
     named = {path.name for path in folder.glob("*")}
     return sorted({n for n in named if n in fixed or _RECORDED.fullmatch(n)} - own_files(folder))
 

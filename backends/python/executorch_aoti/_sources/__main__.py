@@ -30,11 +30,15 @@ def _show_warning(message: Any, category: Any, file: str, line: int, *_: Any) ->
     print(warnings.formatwarning(message, category, file, line), file=sys.stderr)
 
 
-def _recipe(request: dict[str, Any], for_gpu: bool) -> contextlib.AbstractContextManager[Recipe]:
+def _recipe(request: dict[str, Any], target: Settings) -> contextlib.AbstractContextManager[Recipe]:
     name, dtype = request["name"], DTYPES.get(request["dtype"])
     if request["kind"] == "hf":
-        choices = {each: request[each] for each in ("max_length", "revision", "text_only")}
-        return pretrained.recipe_of(name, Choices(for_gpu, dtype, **choices))
+        choices = {
+            each: request[each] for each in ("max_length", "revision", "text_only", "quantize")
+        }
+        return pretrained.recipe_of(
+            name, Choices.of(target, Path(request["folder"]), dtype=dtype, **choices)
+        )
     STEPS.info("load %s", Path(name).name)
     if request["kind"] == "saved":
         return contextlib.nullcontext(files.from_saved_program(Path(name), dtype))
@@ -50,7 +54,7 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
     libraries = [Path(each) for each in request["libraries"]]
     destination = folders.Destination(folder, target, request["verify"], libraries)
     destination.refuse_to_lose_files()
-    with _recipe(request, settings.device == "cuda") as recipe:
+    with _recipe(request, settings) as recipe:
         verified = folders.write(recipe, destination)
 
     recorded = records.read(folder)
@@ -62,6 +66,7 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
         "takes": ("audio" if decoding.sample_rate else "prompt") if decoding else "tensors",
         "recorded": any(call.expected for call in recorded.calls),
         "source": recorded.source,
+        "quality": recorded.quality,
         "verified": verified,
     }
 

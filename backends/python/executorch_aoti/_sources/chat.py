@@ -9,8 +9,8 @@ from executorch_aoti._running.text import templates
 _BYTE_ORDER_MARK = "\ufeff"
 
 
-def decoding_of(tokenizer: Any, generation_config: Any) -> Decoding:
-    """`tokenizer` may be None."""
+def decoding_of(tokenizer: Any, generation_config: Any, template: Any = None) -> Decoding:
+    """`tokenizer` may be None. `template` is a processor's, which comes before the tokenizer's."""
     stops = getattr(generation_config, "stop_strings", None) or []
     stops = [stops] if isinstance(stops, str) else list(stops)
     if not all(isinstance(each, str) and each for each in stops):
@@ -19,7 +19,7 @@ def decoding_of(tokenizer: Any, generation_config: Any) -> Decoding:
         )
     if tokenizer is None:
         return Decoding(stop_strings=stops)
-    named = tokenizer.chat_template or {}
+    named = template or tokenizer.chat_template or {}
     named = named if isinstance(named, dict) else {"default": named}
     sources = {name: text.removeprefix(_BYTE_ORDER_MARK) for name, text in named.items()}
     for source in sources.values():

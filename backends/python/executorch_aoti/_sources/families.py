@@ -11,7 +11,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from executorch_aoti._errors import InputError
-from executorch_aoti._sources import encoders, language, loading, whisper
+from executorch_aoti._sources import encoders, language, loading, towers, whisper
 from executorch_aoti._sources.checkpoint import Checkpoint
 from executorch_aoti._sources.recipe import Choices, Recipe
 
@@ -64,7 +64,10 @@ def _speech(loaded: Loaded, choices: Choices) -> Recipe:
 
 
 def _language(loaded: Loaded, choices: Choices) -> Recipe:
-    return language.recipe(loaded.model, loaded.tokenizer, choices.max_length, choices.for_gpu)
+    model, tower = loaded.model, None
+    if towers_of(model.config) and not choices.text_only:
+        tower = towers.Tower(model, loaded.processor("AutoProcessor"))
+    return language.recipe(model, loaded.tokenizer, choices.max_length, choices.for_gpu, tower)
 
 
 def _text(loaded: Loaded, choices: Choices) -> Recipe:
@@ -99,9 +102,6 @@ def family_of(kind: Any, config: Any, choices: Choices) -> Family:
     if family is None:
         names = ", ".join(each.name for each in FAMILIES)
         raise InputError(f"{kind.__name__} is none of: {names}. {loading.OWN_FUNCTION}")
-    if (towers := towers_of(config)) and not choices.text_only:
-        raise InputError(
-            f"{kind.__name__} also sees or hears ({', '.join(towers)}), and that part cannot be "
-            "exported. To leave it out, pass --text-only, or text_only=True"
-        )
+    if family.recipe is _language and towers_of(config) and not choices.text_only:
+        towers.refuse_unknown(kind, config)
     return family

@@ -1,7 +1,6 @@
 """A causal language model, with the methods that ExecuTorch's own text runner looks for too."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import torch
@@ -10,35 +9,43 @@ from torch.export import Dim
 
 from executorch_aoti._errors import InputError
 from executorch_aoti._export.pipeline import STEPS
-from executorch_aoti._running import settings
-from executorch_aoti._sources import buffered, chat, generation_rules, paged, reference, rotary
-from executorch_aoti._sources.recipe import TOLERANCES, Recipe, checked_length
+from executorch_aoti._running import settings, sight
+from executorch_aoti._sources import chat, generation_rules, reference
+from executorch_aoti._sources.decoders import buffered, paged, rotary, steps
+from executorch_aoti._sources.recipe import TOLERANCES, Probes, Recipe, checked_length
+from executorch_aoti._sources.towers import Tower
 
 _PLAIN_LENGTH = 1024  # Of a cache that takes all its memory at once.
 _USUAL_LENGTH = 4096  # Of the engine's: an answer that never ends stops here.
+_UNLIMITED_CONTEXT = 2**17  # For a model that names none.
 _LONGEST_STEP = 256  # A longer prompt goes in parts, so that it stalls no other answer.
 _MOST_ROWS = 64
 _REHEARSED_TOKENS = 8
 
 
-def recipe(model: Any, tokenizer: Any, max_length: int | None, for_gpu: bool) -> Recipe:
-    config = model.config.get_text_config()
-    limit, first_context = (
-        getattr(config, "max_position_embeddings", None),
-        rotary.first_context(model),
-    )
+def recipe(
+    model: Any, tokenizer: Any, max_length: int | None, for_gpu: bool, tower: Tower | None = None
+) -> Recipe:
+    config, first_context = model.config.get_text_config(), rotary.first_context(model)
+    limit = getattr(config, "max_position_embeddings", None)
+    limit = limit if isinstance(limit, int) and limit > 0 else None
     asked = checked_length(max_length, limit, _PLAIN_LENGTH)
     # A plain call cannot read its text again, as LongRoPE needs once the text is long.
     length = min(asked, first_context or asked)
     step = min(_LONGEST_STEP, length - 1)
+    if tower and tower.kind.sees_ahead:
+        step = max(step, tower.sight.tokens_of_a_tile)
+        length = max(length, step + 1)
     tokens = reference.text_for(model, tokenizer, min(_REHEARSED_TOKENS, step))[None]
-    expected = reference.logits_after(model, tokens[0], [tokens.shape[1]])
-    vocabulary = expected.shape[1]
+    longer = torch.cat([tokens[0], tokens[0, -1:]])
+    answers = reference.logits_after(model, longer, [len(longer) - 1, len(longer)]).split(1)
+    vocabulary = answers[0].shape[1]
     rules = list(generation_rules.lines_of(model.generation_config, vocabulary))
 
-    context = limit or max(asked, _USUAL_LENGTH)
-    decoder = _decoder(model, tokens, expected, length, context, for_gpu)
-    layers = decoder.layers if isinstance(decoder, paged.Decoder) else []
+    context = limit or max(asked, _UNLIMITED_CONTEXT)
+    in_pages = paged.Decoder(model, length, context, for_gpu, bool(tower)).eval()
+    decoder = _decoder(in_pages, tokens, answers[0])
+    layers = in_pages.cache.layers if decoder is in_pages else []
     if not layers:
         if max_length and max_length > length:
             raise InputError(f"this model's LongRoPE serves only {length} tokens. Ask for no more")
@@ -50,44 +57,62 @@ def recipe(model: Any, tokenizer: Any, max_length: int | None, for_gpu: bool) ->
         "usual_length": max_length or min(_USUAL_LENGTH, context),
         "context": context,
         "first_context": first_context,
+        "embedding_width": tower and tower.width,
+        "images_see_ahead": tower and int(tower.kind.sees_ahead),
     }
-    lines = [*sizes.items(), *(("layer", each.window, each.token_bytes) for each in layers), *rules]
     ends = generation_rules.ends_of(model.generation_config, vocabulary)
     constants = {
         "get_max_seq_len": step,
         "get_max_context_len": length,
         "use_kv_cache": True,
         "enable_dynamic_shape": True,
-        settings.METHOD: settings.text_of(lines),
+        settings.METHOD: settings.text_of([*sizes.items(), *layers, *rules]),
     } | ({"get_eos_ids": ends} if ends else {})
 
-    edges = {step, first_context, *(each.window for each in layers), *reference.spans_of(config)}
-    lengths = reference.lengths_around(edges, asked, context)
-    longer = torch.cat([tokens[0], tokens[0, -1:]])
+    windows = (window for kind, window, *_ in layers if kind == "layer")
+    edges = {step, first_context, *windows, *reference.spans_of(config)}
+
+    def probes() -> Probes:
+        lengths = reference.lengths_around(edges, asked, context)
+        found = reference.probes(model, tokenizer, lengths, first_context)
+        return dataclasses.replace(found, seen=tower.probe() if tower else None)
+
+    made = _methods(decoder, tokens, step, bool(layers), for_gpu, constants)
+    text = chat.decoding_of(
+        tokenizer, model.generation_config, tower and tower.processor.chat_template
+    )
+    made = dataclasses.replace(made, answers=answers, decoding=text, probes=probes)
+    return _with_sight(made, tower) if tower else made
+
+
+def _with_sight(made: Recipe, tower: Tower) -> Recipe:
+    inputs = (tower.example(),)
     return dataclasses.replace(
-        _methods(decoder, tokens, step, bool(layers), for_gpu, constants),
-        answers=[expected, reference.logits_after(model, longer, [len(longer)])],
-        decoding=chat.decoding_of(tokenizer, model.generation_config),
-        probes=functools.partial(reference.probes, model, tokenizer, lengths, first_context),
+        made,
+        arguments={
+            **made.arguments,
+            "model": {**made.arguments["model"], sight.METHOD: (tower, inputs)},
+        },
+        decoding=made.decoding and dataclasses.replace(made.decoding, sight=tower.sight),
     )
 
 
 @torch.no_grad()
-def _decoder(
-    model: Any, tokens: Tensor, expected: Tensor, length: int, context: int, for_gpu: bool
-) -> paged.Decoder | buffered.Decoder:
+def _decoder(in_pages: paged.Decoder, tokens: Tensor, expected: Tensor) -> torch.nn.Module:
     """With pages, if the model gives its own logits that way."""
+    model, length = in_pages.model, in_pages.cache.length
 
     def agree(actual: Tensor, wanted: Tensor) -> bool:
         return bool((actual - wanted).norm() <= TOLERANCES.get(model.dtype, 1e-3) * wanted.norm())
 
     try:
-        in_pages = paged.Decoder(model, length, context, for_gpu).eval()
         if agree(in_pages.rehearse(tokens, agree), expected):
             return in_pages
         reason = "it gives other logits with the engine's attention"
-    except paged.Unsuited as error:
+    except steps.Unsuited as error:
         reason = str(error)
+    if in_pages.sees:
+        raise InputError(f"the model cannot take images, as {reason:.200}. Pass --text-only")
     in_buffers = buffered.Decoder(model, length).eval()
     if not agree(in_buffers.rehearse(tokens), expected):
         raise InputError(

@@ -1,6 +1,7 @@
 """A model of transformers', by its name on the Hub, its folder, or as it is loaded."""
 
 import contextlib
+import copy
 import dataclasses
 import os
 import re
@@ -31,14 +32,16 @@ def export_pretrained(
     max_length: int | None = None,
     revision: str | None = None,
     text_only: bool = False,
+    quantize: str | None = None,
     verify: bool = True,
     **options: Any,
 ) -> Path:
-    """Export a text encoder, an image model, a causal language model or Whisper.
+    """Export a model of transformers' with all that its task needs.
 
     `model` is a name on the Hugging Face Hub, a folder, or a model that transformers loaded.
-    `dtype` is what a name or folder is loaded in, by default float32. `max_length` is the most
-    tokens that the program takes or keeps. `text_only` leaves out the parts that see or hear.
+    `dtype` is what a name or folder is loaded in, by default its own type for a GPU, and float32
+    for the host. `quantize` is "int8", "int4" or "fp8". `max_length` is the most tokens that the
+    program takes or keeps. `text_only` leaves out the parts that see or hear.
     `options` are `export`'s, such as `architectures`. Where the program can run, it must match
     transformers before it replaces what `folder` holds. It returns the path of `folder/model.pte`.
     """
@@ -46,7 +49,8 @@ def export_pretrained(
     settings = Settings.checked(str(device), *target, platform=options.get("platform", "linux"))
     destination = folders.Destination(Path(folder), {"device": device, **options}, verify)
     destination.refuse_to_lose_files()
-    choices = Choices(settings.device == "cuda", dtype, max_length, revision, text_only)
+    asked = {"max_length": max_length, "revision": revision, "text_only": text_only}
+    choices = Choices.of(settings, Path(folder), dtype=dtype, quantize=quantize, **asked)
     with recipe_of(model, choices) as recipe:
         folders.write(recipe, destination)
     return Path(folder, records.PROGRAM)
@@ -55,7 +59,12 @@ def export_pretrained(
 @contextlib.contextmanager
 def recipe_of(model: Model, choices: Choices) -> Iterator[Recipe]:
     extras.require("a model of transformers'", "transformers")
-    from executorch_aoti._sources import families, loading  # They import transformers.
+    from executorch_aoti._sources import (  # They import transformers.
+        families,
+        loading,
+        needs,
+        quantizing,
+    )
 
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = _checkpoint(model, choices, Path(scratch))
@@ -63,15 +72,43 @@ def recipe_of(model: Model, choices: Choices) -> Iterator[Recipe]:
         config = loading.config_of(checkpoint) if is_named else model.config
         kind = loading.class_of(config) if is_named else type(model)
         family = families.family_of(kind, config, choices)  # Before the weights are fetched.
+        quantizing.refuse_other_schemes(config, choices.quantize)
         tokenizer = loading.tokenizer_of(checkpoint) if checkpoint else None
         loaded: Any = model
         if is_named:
-            loaded = loading.model_of(checkpoint, kind, choices.dtype or torch.float32)
+            dtype = choices.dtype or _usual_type(config, choices)
+            with failures.explained():
+                needs.check(kind, config, dtype, choices)
+            loaded = loading.model_of(checkpoint, kind, dtype)
+        elif choices.quantize:
+            loaded = copy.deepcopy(model)
         with _for_inference(loaded):
             with failures.explained():
+                quality = (
+                    _quantized(loaded, tokenizer, choices.quantize) if choices.quantize else {}
+                )
                 recipe = family.recipe(families.Loaded(loaded, tokenizer, checkpoint), choices)
             source = checkpoint.source if is_named else {}
-            yield dataclasses.replace(recipe, tokenizer=_as_json(tokenizer, recipe), source=source)
+            known = {"tokenizer": _as_json(tokenizer, recipe), "source": source, "quality": quality}
+            yield dataclasses.replace(recipe, **known)
+
+
+def _usual_type(config: Any, choices: Choices) -> torch.dtype:
+    """The host computes in float32 whatever it stores."""
+    own = config.dtype or config.get_text_config().dtype
+    halves = [torch.float16, *([torch.bfloat16] if choices.has_bfloat16 else [])]
+    return own if choices.for_gpu and own in halves else torch.float32
+
+
+def _quantized(model: Any, tokenizer: Any, scheme: str) -> dict[str, float]:
+    """What that cost a language model."""
+    from executorch_aoti._sources import quantizing
+
+    STEPS.info("quantize to %s", scheme)
+    continues_text = model.can_generate() and not model.config.is_encoder_decoder
+    judge = quantizing.judge_of(model, tokenizer) if tokenizer and continues_text else dict
+    quantizing.quantize(model, scheme)
+    return judge()
 
 
 def _checkpoint(model: Any, choices: Choices, scratch: Path) -> Any:
@@ -104,8 +141,6 @@ def _for_inference(model: Any) -> Iterator[None]:
     learning = [each for each in model.parameters() if each.requires_grad]
     training = [each for each in model.modules() if each.training]
     model.eval().requires_grad_(False)
-    if getattr(model.config, "_experts_implementation", None) in ("auto", "grouped_mm"):
-        model.set_experts_implementation("batched_mm")  # The other ways branch on values.
     try:
         yield
     finally:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from torch import Tensor
 
 from executorch_aoti._errors import InputError
 from executorch_aoti._export import failures
+from executorch_aoti._export.analysis import gpu_features
 from executorch_aoti._export.capture.methods import Method, methods_of
+from executorch_aoti._export.targets.settings import Settings
 from executorch_aoti._running import records
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -26,6 +29,23 @@ class Choices:
     max_length: int | None = None
     revision: str | None = None
     text_only: bool = False
+    quantize: str | None = None
+    folder: Path | None = None  # Where the program will go.
+    has_bfloat16: bool = True  # On every GPU that it is for.
+
+    @classmethod
+    def of(cls, target: Settings, folder: Path, **asked: Any) -> "Choices":
+        has_bfloat16 = target.oldest_architecture >= gpu_features.FIRST_WITH[torch.bfloat16]
+        return cls(target.device == "cuda", folder=folder, has_bfloat16=has_bfloat16, **asked)
+
+
+@dataclasses.dataclass(frozen=True)
+class SeenProbe:
+    """A language model's logits after a prompt with an image."""
+
+    tokens: Tensor
+    tiles: Tensor
+    logits: Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +55,7 @@ class Probes:
     tokens: Tensor
     lengths: Sequence[int]
     logits: Tensor
+    seen: SeenProbe | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,12 +63,13 @@ class Recipe:
     arguments: Mapping[str, Any]  # For `export`.
     # The calls to record, as methods' names and inputs. By default, each on its examples.
     calls: Sequence[tuple[str, tuple[Any, ...]]] = ()
-    # What each of those must give. By default, what the method's own module does.
+    # What the first of those must give. For the rest, what the method's own module does.
     answers: Sequence[Tensor] = ()
     decoding: records.Decoding | None = None
     tokenizer: str | None = None  # As JSON.
     probes: Callable[[], Probes] | None = None
     task: Mapping[str, Any] | None = None
+    quality: Mapping[str, float] = dataclasses.field(default_factory=dict)
     source: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
 
     def methods(self) -> dict[str, Method]:

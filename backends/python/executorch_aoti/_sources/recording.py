@@ -26,9 +26,18 @@ def record(recipe: Recipe, folder: Path) -> records.Records:
         probes = recipe.probes()
         numpy.save(folder / records.PROBE_TOKENS, probes.tokens.numpy(force=True))
         numpy.save(folder / records.PROBE_LOGITS, probes.logits.numpy(force=True))
+        if probes.seen:
+            arrays = {name: each.numpy(force=True) for name, each in vars(probes.seen).items()}
+            numpy.savez_compressed(folder / records.PROBE_IMAGE, **arrays)
         lengths = probes.lengths
     return records.Records(
-        calls, _tolerance(methods), recipe.decoding, recipe.source, lengths, recipe.task
+        calls,
+        _tolerance(methods),
+        recipe.decoding,
+        recipe.source,
+        lengths,
+        recipe.task,
+        recipe.quality,
     )
 
 
@@ -39,7 +48,7 @@ def _recorded(methods: Mapping[str, Method], recipe: Recipe, folder: Path) -> li
     paths = {stem: _paths(folder, stem) for stem in ("input", "expected")}
     recorded, is_repeatable = [], True
     for index, (name, examples) in enumerate(chosen):
-        if recipe.answers:
+        if index < len(recipe.answers):
             outputs: list[Any] | None = [recipe.answers[index]]
         else:
             outputs = _eager(methods[name].model, examples) if is_repeatable else None

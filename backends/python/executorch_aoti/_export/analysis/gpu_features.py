@@ -11,7 +11,7 @@ from executorch_aoti._export.graphs.nodes import (
     graphs,
 )
 
-_FIRST_WITH = {
+FIRST_WITH = {
     torch.bfloat16: 80,
     torch.ops.aten._weight_int4pack_mm.default: 80,
     torch.float8_e4m3fn: 89,  # To compute it. What is stored in it can be widened anywhere.
@@ -27,9 +27,9 @@ def refuse_what_it_lacks(architecture: int, module: GraphModule) -> None:
         if all(getattr(each, "dtype", None) == torch.float8_e4m3fn for each in sources):
             types = [each for each in types if each != torch.float8_e4m3fn]
         for feature in (node.target, *types):
-            if 0 < architecture < _FIRST_WITH.get(feature, 0):
+            if 0 < architecture < FIRST_WITH.get(feature, 0):
                 raise Error(
                     f"sm_{architecture} has no {str(feature).removeprefix('torch.')}, which needs "
-                    f"sm_{_FIRST_WITH[feature]} or later. Export the model in float16 or float32, "
+                    f"sm_{FIRST_WITH[feature]} or later. Export the model in float16 or float32, "
                     "or leave that architecture out"
                 )

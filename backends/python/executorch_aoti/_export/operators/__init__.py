@@ -12,6 +12,7 @@ from executorch_aoti._export.operators import (
     detection,
     fourier,
     quantized,
+    recurrence,
     user_kernels,
 )
 
@@ -23,6 +24,7 @@ __all__ = [
     "detection",
     "fourier",
     "quantized",
+    "recurrence",
 ]
 
 

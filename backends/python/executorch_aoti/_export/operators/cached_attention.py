@@ -14,12 +14,19 @@ def _resumed(tokens: Tensor, *_: object) -> Tensor:
 
 
 @own_operator(CONTIGUOUS, _resumed)
-def resume(tokens: Tensor, positions: Tensor, own_length: int) -> Tensor:
+def resume(tokens: Tensor, positions: Tensor, own_length: int, is_recurrent: bool) -> Tensor:
     """Each token, its position, and the length of its whole sequence, or 0 if that is unknown.
 
-    In a step of the engine they are its sessions'. Any other call has a cache of `own_length`.
+    In a step of the engine they are its sessions'. Any other call has a cache of `own_length`,
+    and in a model that `is_recurrent` it must start at 0 or where the last one ended.
     """
     return torch.stack([tokens, positions.expand_as(tokens), torch.zeros_like(tokens)])
+
+
+@own_operator(CONTIGUOUS, lambda embeddings: embeddings.new_empty(embeddings.shape))
+def with_images(embeddings: Tensor) -> Tensor:
+    """In a step of the engine, an image's float32 embeddings replace those of its tokens."""
+    return embeddings.clone(memory_format=torch.contiguous_format)
 
 
 def attend(

@@ -26,6 +26,7 @@ class Completion(Answer):
         stops: Sequence[str],
         guide: Guide | None,
         tools: Reader | None,
+        images: Sequence[tuple[int, Any]],
     ) -> None:
         super().__init__()
         self.prompt = prompt
@@ -35,7 +36,9 @@ class Completion(Answer):
         markers = [*stops, *((tools.form.opening, tools.form.closing) if tools else ())]
         self._words = Detokenizer(tokenizer, prompt if continues_prompt else (), kept=markers)
         most = 1 if max_tokens == 0 else max_tokens
-        self._session = engine.start(prompt, sampling, most, guided=guide is not None)
+        self._session = engine.start(
+            prompt, sampling, most, guided=guide is not None, images=images
+        )
         if max_tokens == 0:
             self._end("length")
 

@@ -39,7 +39,7 @@ def render(
     template = compiled(source_of(decoding, bool(tools)))
     seen = {**decoding.variables, "documents": None, **(variables or {})}
     takes_text = _takes_plain_text(template, seen)
-    plain = [_plain(each, takes_text) for each in messages]
+    plain = [_plain(each, takes_text, bool(decoding.sight)) for each in messages]
     try:
         text = _rendered(template, seen, plain, tools)
         hides_tools = bool(tools) and not _shows(template, seen, tools or (), plain)
@@ -51,6 +51,14 @@ def render(
             "Leave tools out, or export a model that was trained to call them"
         )
     return text
+
+
+def images_in(messages: Sequence[Message]) -> list[Mapping[str, Any]]:
+    """Of messages that `render` has taken."""
+    contents = (
+        each["content"] for each in messages if isinstance(each.get("content"), list | tuple)
+    )
+    return [part for parts in contents for part in parts if part["type"] == "image"]
 
 
 def _shows(template: Any, seen: Mapping[str, Any], tools: Sequence[Tool], messages: Any) -> bool:
@@ -77,7 +85,7 @@ def _takes_plain_text(template: Any, seen: Mapping[str, Any]) -> bool:
     return True
 
 
-def _plain(message: Any, takes_text: bool) -> dict[str, Any]:
+def _plain(message: Any, takes_text: bool, sees: bool) -> dict[str, Any]:
     """With its content in the form that the template takes."""
     if not (isinstance(message, Mapping) and isinstance(message.get("role"), str)):
         raise InputError(f"a message needs a role, and {message!r:.80} has none. {_FORM}")
@@ -90,8 +98,11 @@ def _plain(message: Any, takes_text: bool) -> dict[str, Any]:
     )
     for part in parts if isinstance(parts, list | tuple) else [{}]:
         kind = part.get("type") if isinstance(part, Mapping) else None
+        if kind == "image" and sees:
+            takes_text = False
+            continue
         if kind is not None and kind != "text":
-            raise InputError(f"this model takes only text, and no {kind!r:.40}. Leave that out")
+            raise InputError(f"this model takes no {kind!r:.40}. Leave that part out")
         if kind is None or not isinstance(part.get("text"), str):
             raise InputError(f"a message's content cannot be {content!r:.80}. {_FORM}")
     plain["content"] = "".join(each["text"] for each in parts) if takes_text else parts

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from executorch_aoti._sources import caches
-from executorch_aoti._sources.rotary import Rotations
+from executorch_aoti._sources.decoders import experts
+from executorch_aoti._sources.decoders.rotary import Rotations
 
 
 class Decoder(nn.Module):
@@ -25,7 +26,7 @@ class Decoder(nn.Module):
         hints = {"position_ids": positions[None], "cache_position": positions, "logits_to_keep": 1}
         options = {name: value for name, value in hints.items() if name in self.takes}
         options[self.keyword] = caches.cache_at(positions, self.memories)
-        with self.rotations.for_texts_of(torch.zeros_like(tokens)):
+        with self.rotations.for_texts_of(torch.zeros_like(tokens)), experts.used_by(self.model):
             logits: Tensor = self.model(input_ids=tokens, use_cache=True, **options)[0]
         return logits[:, -1].float()
 

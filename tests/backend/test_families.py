@@ -1,0 +1,118 @@
+"""Language models that see, and weights made small."""
+
+import copy
+import io
+import json
+
+import numpy
+import pytest
+import torch
+from executorch_aoti import Error, Generator, InputError, export_pretrained
+from executorch_aoti._running import records
+from executorch_aoti._sources import quantizing
+from PIL import Image
+
+from tests.backend import pretrained
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def picture(seed):
+    return Image.fromarray(
+        numpy.random.default_rng(seed).integers(256, size=(48, 48, 3), dtype="uint8")
+    )
+
+
+def turn(*parts, role="user"):
+    content = [
+        {"type": "text", "text": each}
+        if isinstance(each, str)
+        else {"type": "image", "image": each}
+        for each in parts
+    ]
+    return {"role": role, "content": content}
+
+
+def expected_for(model, messages):
+    options = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
+    inputs = pretrained.gemma_3_processor().apply_chat_template(messages, **options)
+    output = model.generate(**inputs, do_sample=False, max_new_tokens=8)
+    return output[0, inputs["input_ids"].shape[1] :].tolist()
+
+
+def ask(generator, messages):
+    list(answer := generator.chat(messages, max_tokens=8, temperature=0))
+    return answer
+
+
+def test_the_same_words_about_other_images_get_other_answers(device, seeing):
+    generator = Generator(seeing.path.parent)
+    asked = [[turn("Look at this. " * 5, picture(seed), "What is it?")] for seed in range(5)]
+    expected = [expected_for(seeing.model, each) for each in asked]
+    assert [ask(generator, each).tokens for each in asked] == expected
+    assert len({*map(tuple, expected)}) > 2
+
+
+def test_several_images_in_a_conversation(device, seeing):
+    generator, messages = Generator(seeing.path.parent), []
+    for parts in ([picture(0), picture(1), "Compare."], ["And?"], [picture(2)]):
+        messages.append(turn(*parts))
+        answer = ask(generator, messages)
+        assert answer.tokens == expected_for(seeing.model, messages)
+        messages.append(turn("Well.", role="assistant"))
+    assert answer.reused_tokens > 2 * 36
+
+
+def test_an_image_as_a_path_or_as_bytes(seeing, tmp_path):
+    generator, saved = Generator(seeing.path.parent), io.BytesIO()
+    picture(0).save(tmp_path / "one.png"), picture(0).save(saved, "png")
+    for source in ({"path": tmp_path / "one.png"}, {"data": saved.getvalue()}):
+        messages = [{"role": "user", "content": [{"type": "image", **source}]}]
+        assert ask(generator, messages).tokens == ask(generator, [turn(picture(0))]).tokens
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (["a mark <image> in the text"], "marks 1 images"),
+        (["a <patch>", picture(0)], "the token that stands for an image"),
+        ([picture(0)] * 9, "images take more than"),
+    ],
+)
+def test_what_cannot_be_shown_is_refused(seeing, parts, message):
+    with pytest.raises(InputError, match=message):
+        Generator(seeing.path.parent).chat([turn(*parts)])
+
+
+def test_experts_in_int4_are_small_and_answer_as_the_rounded_model(device, int4_experts):
+    rounded, folder = copy.deepcopy(int4_experts.model), int4_experts.path.parent
+    quantizing.quantize(rounded, "int4")
+    list(answer := Generator(folder).complete([5, 9, 12, 40], max_tokens=12))
+    assert answer.tokens == pretrained.generated(rounded, [5, 9, 12, 40], 12)
+    assert (folder / "model.ptd").stat().st_size < int4_experts.model.num_parameters() * 0.8
+    quality = records.read(folder).quality
+    assert 0 < quality["kl_divergence"] < 0.1 and 0.3 < quality["top_1_agreement"] < 1
+
+
+@pytest.mark.parametrize("scheme", quantizing.SCHEMES)
+@pytest.mark.parametrize("kind", ["gpt2", "gemma", "gpt_oss"])
+def test_each_scheme_changes_the_model_a_little(kind, scheme):
+    options = {"num_local_experts": 4} if kind == "gpt_oss" else {}
+    model = pretrained.causal(kind, hidden_size=64, initializer_range=0.05, **options)
+    judge = quantizing.judge_of(model, pretrained.tokenizer())
+    quantizing.quantize(model, scheme)
+    assert 0 < judge()["kl_divergence"] < 0.05
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"quantization_config": {"quant_method": "awq"}}, "quantised with awq"),
+        ({"hidden_size": 2**16, "intermediate_size": 2**20}, r"needs [\d,.]+ GB of memory"),
+    ],
+)
+def test_a_config_alone_shows_what_cannot_be_exported(settings, message, tmp_path):
+    config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], **settings}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with torch.no_grad(), pytest.raises(Error, match=message):
+        export_pretrained(tmp_path, tmp_path / "out", device="cpu")
