@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import multiprocessing
+import shutil
 
-CONTEXT = multiprocessing.get_context("forkserver")
+# Where there is a GPU, those imports start CUDA, which no fork can use.
+CONTEXT = multiprocessing.get_context("spawn" if shutil.which("nvidia-smi") else "forkserver")
 CONTEXT.set_forkserver_preload(
     [
         *(f"executorch_aoti._sources.{name}" for name in ("pretrained", "families")),
