@@ -1,5 +1,5 @@
 # The entry point: with this folder on CMAKE_MODULE_PATH, include(Buildkit).
-# docs/cpp.md is the reference.
+# docs/cmake.md is the reference.
 include_guard(GLOBAL)
 
 if(CMAKE_VERSION VERSION_LESS 3.28)

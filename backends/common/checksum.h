@@ -1,4 +1,4 @@
-// Checksums of weights, taken piece by piece as threads copy them. docs/architecture.md defines
+// Checksums of weights, taken piece by piece as threads copy them. docs/formats.md defines
 // them.
 #pragma once
 

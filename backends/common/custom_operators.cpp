@@ -46,6 +46,7 @@ struct Invocation {
   std::vector<Memory> scratch{};
   std::vector<std::pair<Tensor, Tensor>> copies_back{};
   bool has_results = false;
+  bool allows_graph = false;
   std::string complaint{};
 
   custom::Tensor view(AtenTensorHandle handle, bool is_writable) {
@@ -118,6 +119,8 @@ void* lend_scratch(void* self, size_t bytes) noexcept {
 
 void forbid_graph(void* self) noexcept { static_cast<Invocation*>(self)->state.used_host = true; }
 
+void allow_graph(void* self) noexcept { static_cast<Invocation*>(self)->allows_graph = true; }
+
 void report(void* self, const char* message) noexcept {
   static_cast<Invocation*>(self)->complaint = message;
 }
@@ -131,7 +134,7 @@ void invoke(const std::string& name, Invocation invocation) {
   const custom::Call call{custom::kInterfaceVersion,
                           static_cast<CUstream_st*>(device().stream()),
                           {&invocation, lend_scratch, forbid_graph, report, arguments.data(),
-                           arguments.size(), invocation.has_results}};
+                           arguments.size(), invocation.has_results, allow_graph}};
   const custom::Status status = reinterpret_cast<custom::Kernel>(kernel->second)(&call);
   AOTI_CHECK(status != custom::Status::kOtherVersion, DelegateInvalidCompatibility,
              "the kernel of ", readable(name),
@@ -142,6 +145,7 @@ void invoke(const std::string& name, Invocation invocation) {
                                                            : ErrorCode::Internal,
                   concat("the kernel of ", readable(name), " failed: ", invocation.complaint));
   }
+  invocation.state.used_host |= !invocation.allows_graph;
   for (const auto& [to, from] : invocation.copies_back) device().copy(to, from);
 }
 

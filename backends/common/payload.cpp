@@ -1,4 +1,4 @@
-// The formats are described in docs/architecture.md.
+// The formats are described in docs/formats.md.
 #include "common/payload.h"
 
 #include <algorithm>

@@ -8,7 +8,7 @@
 
 namespace executorch_aoti {
 
-// A formula in postfix, as docs/architecture.md describes it.
+// A formula in postfix, as docs/formats.md describes it.
 struct ShapeCondition {
   struct Step {
     char operation;

@@ -1,4 +1,4 @@
-// What a program says of its generation. docs/architecture.md describes the text that holds it.
+// What a program says of its generation. docs/formats.md describes the text that holds it.
 #pragma once
 
 #include <cstdint>

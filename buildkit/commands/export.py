@@ -59,7 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--quantize", choices=["int8", "int4", "fp8"], help="for hf:NAME, make the weights smaller")
     add("--revision", metavar="REV", help="for hf:NAME, a branch, tag or commit on the Hub")
-    add("--text-only", action="store_true", help="for hf:NAME, leave out what sees or hears")
+    add(
+        "--text-only",
+        action="store_true",
+        help="for hf:NAME, leave out the parts for images and sound",
+    )
     flags.add_library(parser)
     add(
         "--no-verify",

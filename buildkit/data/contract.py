@@ -17,7 +17,7 @@ BACKENDS = {
     "XnnpackBackend": "executorch_backend_xnnpack",
 }
 
-# A payload's tag. docs/architecture.md has the fields, and tests/contract holds both readers to
+# A payload's tag. docs/formats.md has the fields, and tests/contract holds both readers to
 # the same payloads. An unknown tag with one of these prefixes is of another release.
 TAG_BYTES = 10
 OUR_PREFIX = "BKAOTI"

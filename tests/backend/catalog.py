@@ -417,6 +417,11 @@ class Spreading(nn.Module):
         return [each(image.to(self.dtype)).float() for each in self.layers]
 
 
+class Logarithm(nn.Module):
+    def forward(self, x):
+        return torch.stack([x.log(), x.rsqrt().log(), x.sqrt().log(), x.pow(0.3).log()])
+
+
 class PaddedBools(nn.Module):
     def forward(self, flags):
         return torch.where(nn.functional.pad(flags, (3, 29)), 2.0, 5.0)
@@ -427,6 +432,7 @@ def edges(device):
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     methods = {
         "convolutions": (Spreading(dtype).eval(), (torch.randn(1, 3, 10, 12),)),
+        "tiny": (Logarithm(), (torch.full((8,), 1e-40),)),
         "bools": (PaddedBools(), (torch.ones(64, dtype=torch.bool),)),
     }
     return Entry(methods, {"model": methods})

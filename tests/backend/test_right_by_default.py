@@ -51,6 +51,11 @@ def test_a_masked_load_of_bools_stays_within_its_tensor(edges):
     assert numpy.array_equal(padded, edges.model["bools"][0](torch.from_numpy(flags)))
 
 
+def test_the_smallest_floats_are_not_taken_for_zero(device, edges):
+    model, (x,) = edges.model["tiny"]
+    assert error(edges.load().method("tiny")(x)[0], model(x)) < 1e-4
+
+
 def test_float8_is_widened_exactly_from_its_bytes():
     every = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn)
     widened = float8.widen(every, torch.float32)

@@ -27,7 +27,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from tests.backend import forks, pretrained
 from tests.families import tiny
 
-RIGHT, REFUSED, NOT_BUILT, WRONG, CRASHED = "right", "refused", "not built", "wrong", "crashed"
+RIGHT, REHEARSED, REFUSED, NOT_BUILT = "right", "rehearsed", "refused", "not built"
+WRONG, CRASHED = "wrong", "crashed"
 RESULTS = Path(__file__).with_name("results.json")
 LENGTH, ANSWERED = 300, 6
 
@@ -55,7 +56,7 @@ def judge(model_type, device, compiles):
         try:
             if not compiles:
                 with by_name.recipe_of(model, Choices(False, **options)) as made:
-                    return RIGHT, kind_of_cache(
+                    return REHEARSED, kind_of_cache(
                         made.arguments["constant_methods"]["get_generation_settings"]
                     )
             executorch_aoti.export_pretrained(model, folder, device=device, **options)

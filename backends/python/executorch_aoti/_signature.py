@@ -1,6 +1,6 @@
 """What a method takes and returns, and calls in the model's own form.
 
-docs/architecture.md describes the document that a program records.
+docs/formats.md describes the document that a program records.
 """
 
 import collections

@@ -24,6 +24,7 @@ from executorch_aoti._running import calls, probes, records
 from executorch_aoti._running.records import Call
 
 CALLS = 3  # The third one replays a captured graph.
+_OF_16_BITS = 1e-2  # No tolerance of theirs is smaller.
 
 _Ran = tuple[list[str], list[list[Any]]]  # The backends, and each call's outputs.
 
@@ -129,8 +130,10 @@ def check(folder: Path, libraries: Sequence[Path] = ()) -> dict[str, object]:
 
 def _probe(folder: Path, recorded: records.Records, libraries: Sequence[Path]) -> float:
     found, tolerance = probes.errors(folder, recorded, libraries), recorded.tolerance
-    # Together, since in 16 bits one prompt may round its way to another expert.
-    error = max(math.hypot(*found.values()) / math.sqrt(len(found)), found.get(probes.IMAGE, 0))
+    # In 16 bits one text may round its way to another expert, so those are judged together.
+    together = math.hypot(*found.values()) / math.sqrt(len(found))
+    alone = found.values() if tolerance < _OF_16_BITS else [found.get(probes.IMAGE, 0)]
+    error = max(together, *alone)
     if not error <= tolerance:
         first = next(prompt for prompt, each in found.items() if not each <= tolerance)
         raise Error(

@@ -139,8 +139,10 @@ struct Call {
     return memory;
   }
 
-  // From a method's second call on, a CUDA graph replays the kernel's GPU work and skips its host
-  // code. Call this each time if that code must run: to read a result back, or to draw a seed.
+  // Lets a CUDA graph replay the kernel's GPU work in later calls, and skip its host code. Call it
+  // if that code only launches work: if it reads no result back, and draws no seed.
+  void allow_graph() const { delegate.allow_graph(delegate.self); }
+  // Overrules that, for this kernel and for all others of the method.
   void forbid_graph() const { delegate.forbid_graph(delegate.self); }
 
   struct {
@@ -151,6 +153,7 @@ struct Call {
     const Argument* arguments;
     size_t argument_count;
     bool has_results;  // Whether any result has an element.
+    void (*allow_graph)(void* self);
   } delegate;
 };
 

@@ -31,6 +31,9 @@ _FIXES = {
     r"data-dependent|DataDependent": (
         "Python cannot branch or loop on a tensor's values here. Use torch.where or torch.cond"
     ),
+    r"could not find kernel for|Could not run '": (
+        "torch has no kernel for that operator on this device. Write that step another way"
+    ),
     r"^Unsupported: ": "Strict tracing cannot follow this Python. Export with strict=False",
 }
 _RECURRENT = (

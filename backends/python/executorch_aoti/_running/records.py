@@ -1,6 +1,6 @@
 """What lies beside a program: recorded calls, and what turns its logits into text.
 
-docs/models.md describes the format.
+docs/formats.md describes the format.
 """
 
 import dataclasses

@@ -113,13 +113,23 @@ def _decoder(in_pages: paged.Decoder, tokens: Tensor, expected: Tensor) -> torch
         reason = str(error)
     if in_pages.sees:
         raise InputError(f"the model cannot take images, as {reason:.200}. Pass --text-only")
-    in_buffers = buffered.Decoder(model, length).eval()
-    if not agree(in_buffers.rehearse(tokens), expected):
+    name, fix = type(model).__name__, "Export it with use_cache=False, as file.py:function"
+    try:
+        in_buffers = buffered.Decoder(model, length).eval()
+        logits = in_buffers.rehearse(tokens)
+    except InputError:
+        raise
+    except steps.FAILURES as error:
+        raise InputError(f"{name} works only with a cache of its own kind. {fix}") from error
+    if not agree(logits, expected):
         raise InputError(
-            f"{type(model).__name__} gives other logits with a cache of one length than "
-            "without. Export it with use_cache=False from a function, as file.py:function"
+            f"{name} gives other logits with a cache of one length than without. {fix}"
         )
-    STEPS.warning("answers will take turns in one cache of %d tokens, as %.200s", length, reason)
+    STEPS.warning(
+        "this model will give one answer at a time, of at most %d tokens with its prompt: %.200s",
+        length,
+        reason,
+    )
     return in_buffers
 
 

@@ -23,7 +23,7 @@ _JUDGED_TOKENS = 512
 
 def _config(scheme: str, depth: int) -> Any:
     if scheme == "fp8":
-        return torchao.Float8WeightOnlyConfig()
+        return torchao.Float8WeightOnlyConfig(set_inductor_config=False)
     if scheme == "int4" and depth % _GROUP == 0:
         how = {"mapping_type": torchao.MappingType.ASYMMETRIC}
         return torchao.IntxWeightOnlyConfig(torch.int4, torchao.PerGroup(_GROUP), **how)

@@ -70,7 +70,7 @@ _KINDS = {
 def refuse_unknown(kind: Any, config: Any) -> None:
     if config.model_type not in _KINDS:
         raise InputError(
-            f"{kind.__name__} also sees or hears, which can be exported only for "
+            f"{kind.__name__} also takes images or sound, which can be exported only for "
             f"{', '.join(_KINDS)}. {_TEXT_ONLY}"
         )
 

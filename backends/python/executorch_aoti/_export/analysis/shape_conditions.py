@@ -80,7 +80,10 @@ _SPELLINGS = {
     "BitwiseFn_bitwise_or": f"a b + {_SHARED_BITS} -1 * +",
     "BitwiseFn_bitwise_xor": f"a b + {_SHARED_BITS} -2 * +",
 }
-_UNTRACED = " (torch.export traces no size under 2; executorch_aoti.export does check those)"
+_UNTRACED = (
+    " (torch.export traces no size under 2 without backed_size_oblivious; executorch_aoti.export "
+    "checks those sizes itself)"
+)
 _SQUEEZES = (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
 
 

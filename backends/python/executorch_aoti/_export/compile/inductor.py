@@ -104,6 +104,7 @@ def _options(settings: Settings) -> dict[str, Any]:
         }
     newer: dict[str, Any] = {
         "aot_inductor.enable_line_tables": False,
+        "eager_numerics.disable_ftz": True,  # Or a GPU's logarithm takes 1e-40 for zero.
         # Models run in graphs, where a library's cost of launching does not count against it.
         "autotune_cudagraph_benchmarking": settings.autotune,
     }

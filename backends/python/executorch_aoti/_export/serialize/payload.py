@@ -1,4 +1,4 @@
-"""A compiled model as ExecuTorch stores it. docs/architecture.md describes the format."""
+"""A compiled model as ExecuTorch stores it. docs/formats.md describes the format."""
 
 import functools
 import hashlib

@@ -15,8 +15,6 @@ from executorch_aoti._sources.decoders import attention, experts, recurrent, ste
 from executorch_aoti._sources.decoders.rotary import Rotations
 from executorch_aoti._sources.decoders.steps import Step, Unsuited
 
-_FAILURES = AttributeError, TypeError, LookupError, ValueError, RuntimeError, AssertionError
-
 
 class _Passing(cache_utils.DynamicLayer):  # type: ignore[misc]
     """Keeps nothing, so that attention is handed only the new keys and values."""
@@ -73,7 +71,7 @@ class Decoder(nn.Module):
             past: dict[int, Any] = {}
             logits(tokens[:, :-1], positions[:, :-1], past)
             return logits(tokens[:, -1:], positions[:, -1:], past)
-        except _FAILURES as error:
+        except steps.FAILURES as error:
             raise Unsuited(f"it fails with another attention: {error}") from error
 
     def _logits(self, tokens: Tensor, step: Step, totals: Tensor, claimed: int = 0) -> Tensor:

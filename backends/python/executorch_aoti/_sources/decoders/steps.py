@@ -10,6 +10,9 @@ from torch import Tensor
 
 from executorch_aoti._running.settings import Line
 
+# How a model's code fails when it is given what it does not expect.
+FAILURES = AttributeError, TypeError, LookupError, ValueError, RuntimeError, AssertionError
+
 
 class Unsuited(Exception):
     """The model does something that the engine's cache cannot serve."""
