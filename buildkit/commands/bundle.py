@@ -2,18 +2,17 @@ import argparse
 from pathlib import Path
 
 from buildkit.base import console
-from buildkit.base.errors import Refusal
+from buildkit.base.errors import Refusal, UsageError
 from buildkit.base.invocation import quoted
 from buildkit.binaries import libraries
 from buildkit.commands import check as check_command
 from buildkit.data.facts_file import read_machine
-from buildkit.deploying import check
+from buildkit.deploying import c_package, check
 from buildkit.deploying.bundle import LAUNCHER, launcher_of, make_bundle
 from buildkit.deploying.delegate import find_installation
 from buildkit.deploying.needs import find_needs
 from buildkit.deploying.own_files import read_own
 from buildkit.probing.python import probe_python, target_prefix
-from buildkit.programs.export import read_export
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,13 +29,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    export = read_export(arguments.program, arguments.data)
+    export, source = check_command.read_program(arguments)
+    if source and source.is_bundle:
+        raise UsageError(
+            f"{source.path} is a bundle already.", "Copy it, or name the exported folder."
+        )
     own = [read_own(path) for path in arguments.library]
     own += [read_own(path, is_program=True) for path in arguments.executable]
     installation = find_installation(probe_python(target_prefix(arguments.env)))
-    needs = find_needs(export, installation, own, moved=True)
+    needs = find_needs(
+        export, installation, own, moved=True, also=[c_package.LIBRARY] if source else []
+    )
     # A bundle is for another machine, so this one's GPU and C runtime do not matter.
     findings = [*check.check_files(export), *check.check_installation(export, installation, needs)]
+    findings += check.check_folder(source)
     findings += check.check_operators(export, needs.own)
     if arguments.machine:
         machine = read_machine(arguments.machine)
@@ -47,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
         if finding.fix:
             raise Refusal(f"Cannot bundle {export.path}: {finding.message}.", finding.fix)
 
-    size = make_bundle(arguments.folder, export, installation, needs)
+    size = make_bundle(arguments.folder, export, source, installation, needs)
     launcher = arguments.folder / LAUNCHER
     executables = [arguments.folder / launcher_of(path) for path in arguments.executable]
     if arguments.json:

@@ -1,4 +1,5 @@
 import argparse
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -6,19 +7,27 @@ from pathlib import Path
 from buildkit.base import console
 from buildkit.base.errors import Refusal
 from buildkit.binaries import libraries
+from buildkit.binaries.binary import read_binary
+from buildkit.binaries.cursor import map_file
 from buildkit.commands._flags import add_env, add_json, add_library, add_machine
 from buildkit.data.facts_file import read_machine
 from buildkit.deploying import check
 from buildkit.deploying.delegate import find_installation
+from buildkit.deploying.folders import PROGRAM, Folder, read_folder
 from buildkit.deploying.needs import find_needs
 from buildkit.deploying.own_files import OwnFile, read_own
 from buildkit.probing.gpu import probe_driver
 from buildkit.probing.python import probe_python, target_prefix
+from buildkit.probing.system import probe_system
 from buildkit.programs.export import Export, read_export
+
+_BINARY = re.compile(r"bin/[^/]+|lib/[^/]+\.so[.\d]*")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("program", type=Path, metavar="MODEL.pte", help="the exported program")
+    parser.add_argument(
+        "program", type=Path, metavar="MODEL", help="a .pte, or a folder that has one"
+    )
     parser.add_argument(
         "--data", type=Path, metavar="FILE.ptd", help="its weights (default: the .ptd beside it)"
     )
@@ -61,11 +70,34 @@ def _elsewhere(export: Export, own: Sequence[OwnFile], facts: Path) -> Iterator[
     yield from check.check_machine(export, machine, [file.binary for file in own])
 
 
+def _by_itself(export: Export, bundle: Folder, facts: Path | None) -> Iterator[check.Finding]:
+    """A bundle brings its own delegate."""
+    carried = (bundle.path / name for name in bundle.hashes if _BINARY.fullmatch(name))
+    binaries = [read_binary(map_file(each), symbols=False) for each in carried]
+    if facts:
+        yield from check.check_machine(export, read_machine(facts), binaries)
+        return
+    yield check.check_platform(export, probe_system().platform, binaries)
+    yield check.check_runtimes(export, libraries.provided_versions(), binaries)
+    if export.uses_cuda:
+        yield check.check_gpu(export, probe_driver())
+
+
+def read_program(arguments: argparse.Namespace) -> tuple[Export, Folder | None]:
+    if not arguments.program.is_dir():
+        return read_export(arguments.program, arguments.data), None
+    folder = read_folder(arguments.program)
+    return read_export(folder.path / PROGRAM, arguments.data), folder
+
+
 def run(arguments: argparse.Namespace) -> int:
-    export = read_export(arguments.program, arguments.data)
+    export, folder = read_program(arguments)
     own = list(map(read_own, arguments.library))
-    findings = list(check.check_files(export))
-    if arguments.machine:
+    findings = [*check.check_files(export), *check.check_folder(folder)]
+    if folder and folder.is_bundle:
+        if not any(finding.fix for finding in findings):
+            findings += _by_itself(export, folder, arguments.machine)
+    elif arguments.machine:
         findings += _elsewhere(export, own, arguments.machine)
     else:
         findings += _here(export, own, target_prefix(arguments.env))

@@ -11,7 +11,9 @@ from buildkit.base.errors import UsageError
 from buildkit.base.new_folder import new_folder
 from buildkit.binaries import libraries
 from buildkit.data.compatibility import dotted
+from buildkit.deploying import c_package, provenance
 from buildkit.deploying.delegate import Installation
+from buildkit.deploying.folders import BUNDLE_MANIFEST, Folder, hash_of
 from buildkit.deploying.needs import Needs
 from buildkit.deploying.own_files import find_kernels
 from buildkit.programs.export import Export
@@ -26,12 +28,27 @@ LD_LIBRARY_PATH="$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" %(settings)s\\
 """
 _WINDOWS = os.name == "nt"
 _LIBRARY_FOLDER = "bin" if _WINDOWS else "lib"
-_OURS = ("run", "bin", "lib", "licenses", "bundle.json", "model.pte", "model.ptd")
+_BILL = "bundle.cdx.json"
+_OURS = (
+    "run",
+    "bin",
+    "lib",
+    "include",
+    "licenses",
+    "model.pte",
+    "model.ptd",
+    BUNDLE_MANIFEST,
+    _BILL,
+)
 LAUNCHER = "run.bat" if _WINDOWS else "run"
 
 
-def _files(export: Export, installation: Installation, needs: Needs) -> dict[str, Path]:
+def _files(
+    export: Export, source: Folder | None, installation: Installation, needs: Needs
+) -> dict[str, Path]:
     files = {f"{_LIBRARY_FOLDER}/{name}": file for name, file in needs.files.items()}
+    if source:
+        files |= source.files() | {name: installation.folder / name for name in c_package.copied()}
     files |= {f"bin/{installation.runner.name}": installation.runner, "model.pte": export.path}
     if export.data is not None:
         files["model.ptd"] = export.data_path
@@ -61,13 +78,27 @@ def _launchers(runner: str, executables: Sequence[str], kernels: Sequence[str]) 
     return {name: _SHELL_LAUNCHER % each for name, each in parts.items()}
 
 
-def _fill(folder: Path, export: Export, installation: Installation, needs: Needs) -> None:
-    files = _files(export, installation, needs)
-    for name, source in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, folder / name)
+def _made_room_for(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _fill(
+    folder: Path, export: Export, source: Folder | None, installation: Installation, needs: Needs
+) -> None:
+    files = _files(export, source, installation, needs)
+    origins = provenance.origins_of(files, installation.folder.parent)
+    texts = {
+        f"licenses/{each.name}/{text.name}": text
+        for each in origins.values()
+        for text in each.texts
+    }
+    for name, original in (files | texts).items():
+        shutil.copy(original, _made_room_for(folder / name))
+    for name, text in c_package.written().items() if source else ():
+        _made_room_for(folder / name).write_text(text, encoding="utf-8")
     if (licences := installation.folder / "licenses").is_dir():
-        shutil.copytree(licences, folder / "licenses")
+        shutil.copytree(licences, folder / "licenses", dirs_exist_ok=True)
 
     holders = set(find_kernels(export, needs.own).values())
     executables = [each.path.name for each in needs.own if each.binary.is_program]
@@ -78,6 +109,11 @@ def _fill(folder: Path, export: Export, installation: Installation, needs: Needs
         (folder / name).chmod(0o755)
     for program in folder.glob("bin/*"):  # a download may have lost the mode
         program.chmod(0o755)
+    present = sorted(path for path in folder.rglob("*") if path.is_file())
+    hashes = {path.relative_to(folder).as_posix(): hash_of(path) for path in present}
+    (folder / _BILL).write_text(
+        json.dumps(provenance.bill_of_materials(hashes, origins), indent=2) + "\n"
+    )
     manifest = {
         "format": 1,
         "platform": needs.binaries[0].platform,
@@ -87,16 +123,19 @@ def _fill(folder: Path, export: Export, installation: Installation, needs: Needs
             family: dotted(each) for family, each in libraries.floors(needs.binaries).items()
         },
         "files": sorted(files),
+        "sha256": hashes | {_BILL: hash_of(folder / _BILL)},
     }
-    (folder / "bundle.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    (folder / BUNDLE_MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
 def launcher_of(executable: Path) -> str:
     return f"bin/{executable.name}" if _WINDOWS else executable.name
 
 
-def make_bundle(folder: Path, export: Export, installation: Installation, needs: Needs) -> int:
-    """Returns its size in bytes."""
+def make_bundle(
+    folder: Path, export: Export, source: Folder | None, installation: Installation, needs: Needs
+) -> int:
+    """With an exported folder as its `source`, it has that and the C library. Returns its bytes."""
     with new_folder(folder) as draft:
-        _fill(draft, export, installation, needs)
+        _fill(draft, export, source, installation, needs)
         return sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())

@@ -15,6 +15,7 @@ from buildkit.data.contract import BACKENDS, DISTRIBUTION
 from buildkit.data.facts import Driver, Machine
 from buildkit.data.gpu_code import model_runs
 from buildkit.deploying.delegate import Installation
+from buildkit.deploying.folders import Folder
 from buildkit.deploying.needs import Needs
 from buildkit.deploying.own_files import OwnFile, find_kernels
 from buildkit.planning import architectures
@@ -28,6 +29,13 @@ class Finding:
     topic: str
     message: str
     fix: str | None = None  # None: nothing is wrong
+
+
+def check_folder(folder: Folder | None) -> Iterator[Finding]:
+    if folder and (fault := folder.first_fault()):
+        yield Finding("files", printable(fault), "Copy the whole folder again.")
+    elif folder and folder.hashes:
+        yield Finding("files", f"{len(folder.hashes)} match their hashes")
 
 
 def check_files(export: Export) -> Iterator[Finding]:
@@ -219,15 +227,18 @@ def check_recorded_backend(export: Export, machine: Machine) -> Iterator[Finding
         yield from check_cuda_build(record.cuda, record.architectures, machine.driver)
 
 
+def check_platform(export: Export, platform: str, others: Sequence[Binary]) -> Finding:
+    binaries, there = [*(model.binary for model in export.models), *others], printable(platform)
+    if foreign := sorted({binary.platform for binary in binaries} - {platform}):
+        message = f"it has code for {some(foreign)}, and that machine is {there}"
+        return Finding("platform", message, f"Export it, and compile what it loads, for {there}.")
+    return Finding("platform", there)
+
+
 def check_machine(export: Export, machine: Machine, others: Sequence[Binary]) -> Iterator[Finding]:
     """Against recorded facts. `others` are loaded along with the program."""
-    system, binaries = machine.system, [*(model.binary for model in export.models), *others]
-    there = printable(system.platform)
-    if foreign := sorted({binary.platform for binary in binaries} - {system.platform}):
-        message = f"it has code for {some(foreign)}, and that machine is {there}"
-        yield Finding("platform", message, f"Export it, and compile what it loads, for {there}.")
-    else:
-        yield Finding("platform", there)
+    system = machine.system
+    yield check_platform(export, system.platform, others)
     yield check_runtimes(export, {"GLIBC": release(system.glibc)} if system.glibc else {}, others)
     if export.uses_cuda:
         yield check_gpu(export, machine.driver)

@@ -94,16 +94,21 @@ def _follow(
 
 
 def find_needs(
-    export: Export, installation: Installation, own: Sequence[OwnFile] = (), *, moved: bool = False
+    export: Export,
+    installation: Installation,
+    own: Sequence[OwnFile] = (),
+    *,
+    moved: bool = False,
+    also: Sequence[str] = (),
 ) -> Needs:
     """Leaves out the C and C++ runtimes and the driver, which belong to the machine.
 
     Where it lies, a file of the user's has only its own run path. Once `moved` into a bundle, it
-    also finds all that the delegate can.
+    also finds all that the delegate can. `also` names further libraries of the delegate's.
     """
     needs = Needs(binaries=[_read(installation.runner), *(each.binary for each in export.models)])
     names = [name for binary in needs.binaries for name in binary.needed]
-    names += _loaded_on_demand(export, installation)
+    names += [*_loaded_on_demand(export, installation), *map(library_file_name, also)]
     # A model's imports from this DLL are bound by the loader itself.
     pending = [(name, list[Path]()) for name in names if name != "aoti_cuda_shims.dll"]
     _follow(needs, pending, installation.library_folders, is_own=False)
