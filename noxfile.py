@@ -180,6 +180,14 @@ def differential(session: nox.Session) -> None:
 
 
 @product_session
+def families(session: nox.Session) -> None:
+    """Export a tiny model of each causal architecture. -- --record keeps the verdicts."""
+    python = install_product(session)
+    add_packages(session, python, *EXTRAS)
+    session.run(python, "-m", "tests.families.run", *session.posargs)
+
+
+@product_session
 def sanitize(session: nox.Session) -> None:
     """Run the delegate and its parsers under the sanitizers."""
     run_pytest(session, "-m", "sanitizer", "tests/backend")

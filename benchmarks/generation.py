@@ -14,10 +14,11 @@ import executorch_aoti
 import numpy
 import torch
 import transformers
+from executorch_aoti._export.serialize import checksums
 
 from benchmarks import generation_models
 
-PROMPT, ANSWER, ROUNDS, CLIENTS = 128, 256, 5, 32
+PROMPT, ANSWER, ROUNDS, CLIENTS = 128, 256, 3, 32
 LONG_PROMPT = 768
 
 
@@ -70,7 +71,14 @@ def prompt_seconds(generator: executorch_aoti.Generator) -> float:
 
 
 def measure(folder: Path) -> dict[str, float]:
+    before = time.perf_counter()
     generator = executorch_aoti.Generator(folder)
+    loaded = time.perf_counter()
+    checksums.of(folder / "model.ptd")
+    loading = {
+        "load, s": loaded - before,
+        "checksums by themselves, s": time.perf_counter() - loaded,
+    }
     ways = {
         "own step, ms": lambda: own_step_seconds(generator.module),
         "greedy token, ms": lambda: token_seconds(generator, 1),
@@ -84,7 +92,7 @@ def measure(folder: Path) -> dict[str, float]:
     }
     _, *rounds = ({name: way() for name, way in ways.items()} for _ in range(ROUNDS + 1))
     times = {name: 1e3 * statistics.median(each[name] for each in rounds) for name in ways}
-    return {"weights, MB": (folder / "model.ptd").stat().st_size / 1e6, **times}
+    return {"weights, MB": (folder / "model.ptd").stat().st_size / 1e6, **loading, **times}
 
 
 def main() -> None:

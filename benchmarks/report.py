@@ -10,13 +10,13 @@ from typing import Any
 # A contender is wrong past both this and twice eager's own error in the same type.
 TOLERANCE = {"torch.bfloat16": 2e-2, "torch.float16": 4e-3, "torch.float32": 2e-3}
 COLUMNS = {
-    "ours": "ours",
-    "best_known": "best known",
-    "peer": "peer",
-    "peer_graph": "peer, graphs",
-    "stock_on_ours": "stock program on ours",
+    "ours": "this delegate",
+    "best_known": "AOTInductor",
+    "peer": "ExecuTorch",
+    "peer_graph": "ExecuTorch, CUDA graphs",
+    "stock_on_ours": "stock program on this delegate",
 }
-FIRST_FOUR = ("resnet18", "minilm", "gpt2", "vit")
+TUNED_ON = ("resnet18", "minilm", "gpt2", "vit")
 
 Rows = dict[str, dict[str, Any]]  # By contender and figure.
 
@@ -41,7 +41,8 @@ def share(rows: Rows, card: dict[str, float]) -> str:
 
 
 def table(figures: dict[str, Any]) -> Iterable[str]:
-    yield f"| model | {' | '.join(COLUMNS.values())} | our share | our start, s | with the cache |"
+    starts = "load and first call, s | the same with cached kernel choices"
+    yield f"| model | {' | '.join(COLUMNS.values())} | share of the GPU's limit | {starts} |"
     yield "|---" * (len(COLUMNS) + 4) + "|"
     for name, rows in figures["models"].items():
         times = [
@@ -56,11 +57,11 @@ def table(figures: dict[str, Any]) -> Iterable[str]:
 
 
 def comparisons(models: dict[str, Rows]) -> Iterable[str]:
-    others = {name: rows for name, rows in models.items() if name not in FIRST_FOUR}
+    others = {name: rows for name, rows in models.items() if name not in TUNED_ON}
     for fast, slow, among, which in [
         ("ours", "best_known", models, "models"),
-        ("ours", "peer", others, "models outside the first four"),
-        ("ours", "peer_graph", others, "models outside the first four"),
+        ("ours", "peer", others, "models that it was not tuned on"),
+        ("ours", "peer_graph", others, "models that it was not tuned on"),
         ("ours", "peer", models, "models"),
         ("stock_on_ours", "peer", models, "models"),
         ("ours_hidden", "ours_again", models, "models"),

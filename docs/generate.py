@@ -216,10 +216,44 @@ def coverage() -> Iterator[str]:
             yield f"**{kind.capitalize()}, {device}:** {', '.join(names)}."
 
 
+def families() -> Iterator[str]:
+    results = json.loads((DOCS.parent / "tests/families/results.json").read_bytes())
+    counts = Counter(verdict for verdict, _, _ in results.values())
+    versions = ", ".join(sorted({version for _, _, version in results.values()}))
+    yield "# Families of language models"
+    yield GENERATED
+    yield textwrap.dedent(f"""\
+        `python noxfile.py -s families` builds a tiny model with random weights for each of the
+        {len(results)} causal architectures in transformers {versions}, exports its text model for the
+        CPU, and asks it three prompts at once.""")
+    meanings = {
+        "right": "the program passed verification, and gave the tokens of `generate`",
+        "rehearsed": "it gave the model's logits in eager PyTorch, and has not been compiled",
+        "refused": "export refuses it by name",
+        "not built": "no tiny model could be made from its config, so it has not been tried",
+        "crashed": "export failed without a reason of its own",
+        "wrong": "the program gave other tokens",
+    }
+    yield grid(
+        ("verdict", "count", "meaning"), ((v, str(counts[v]), text) for v, text in meanings.items())
+    )
+    for verdict in filter(counts.get, meanings):
+        yield f"## {verdict.capitalize()}"
+        groups: dict[str, list[str]] = {}
+        for name, (own, detail, _) in results.items():
+            if own == verdict:
+                cause = re.sub(r"^[A-Z]\w+ ", "it ", detail.partition(". ")[0])
+                groups.setdefault("" if own == "not built" else cause, []).append(f"`{name}`")
+        yield "\n".join(
+            f"- {f'**{cause}:** ' * bool(cause)}{', '.join(names)}"
+            for cause, names in groups.items()
+        )
+
+
 def pages() -> dict[Path, str]:
     return {
         DOCS / f"{page.__name__}.md": "\n\n".join(page()) + "\n"
-        for page in (commands, compatibility, coverage)
+        for page in (commands, compatibility, coverage, families)
     }
 
 

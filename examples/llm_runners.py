@@ -2,6 +2,9 @@
 
 The model is tiny and seeded, so its text is noise. Its methods have the names and signatures that
 the runners look for, as optimum-executorch's exports do. Needs transformers.
+
+These runners attend causally within an image, which is right for this model and for LLaVA. Gemma 3
+attends both ways there: export it with `buildkit export hf:NAME`, and run it with Generator.
 """
 
 import argparse

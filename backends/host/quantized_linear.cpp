@@ -4,8 +4,43 @@
 #include "ops/own_operators.h"
 #include "ops/quantized.h"
 
+#if defined(__x86_64__) && defined(__GNUC__)
+#include <immintrin.h>
+#endif
+
 namespace executorch_aoti {
 namespace {
+
+template <class T>
+void unpack_column(const ops::QuantizedWeights& w, int64_t column, T* weights) {
+  for (int k = 0; k < w.depth; k += w.group_size) w.unpack(column, k, w.group_size, weights + k);
+}
+
+#if defined(__x86_64__) && defined(__GNUC__)
+// The same values, eight at a time.
+__attribute__((target("avx2"))) void unpack_integers(const ops::QuantizedWeights& w, int64_t column,
+                                                     float* weights) {
+  const uint8_t* row = w.codes + column * w.row_bytes();
+  const bool is_int4 = w.format == DType::k_uint8;
+  const __m256i places = _mm256_setr_epi32(0, 16, 4, 20, 8, 24, 12, 28);
+  for (int group = 0, k = 0, size = w.group_size; group < w.groups; ++group) {
+    const __m256 scale = _mm256_set1_ps(w.scale(column, group));
+    const __m256i zero = _mm256_set1_epi32(w.zero(column, group) + 8 * is_int4);
+    for (const int end = k + size; k < end; k += 8) {
+      const __m256i codes =
+          is_int4 ? _mm256_srlv_epi32(_mm256_set1_epi32(ops::read<int32_t>(row + k / 2)), places) &
+                        _mm256_set1_epi32(15)
+                  : _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(ops::read<int64_t>(row + k)));
+      _mm256_storeu_ps(weights + k, _mm256_cvtepi32_ps(_mm256_sub_epi32(codes, zero)) * scale);
+    }
+  }
+}
+
+void unpack_column(const ops::QuantizedWeights& w, int64_t column, float* weights) {
+  const bool is_quick = w.format != DType::k_float8_e4m3fn && __builtin_cpu_supports("avx2");
+  (is_quick ? unpack_integers : unpack_column<float>)(w, column, weights);
+}
+#endif
 
 template <class T>
 void multiply_as(const Tensor& out, const Tensor& x, const ops::QuantizedWeights& w) {
@@ -20,8 +55,7 @@ void multiply_as(const Tensor& out, const Tensor& x, const ops::QuantizedWeights
     for (int64_t part = parts * task / tasks; part < parts * (task + 1) / tasks; ++part) {
       const int64_t first = part * width, columns = std::min(width, w.columns - first);
       for (int64_t column = 0; column < columns; ++column) {
-        for (int k = 0; k < w.depth; k += w.group_size)
-          w.unpack(first + column, k, w.group_size, weights + column * w.depth + k);
+        unpack_column(w, first + column, weights + column * w.depth);
       }
       multiply_block<T>({out.data<T>() + first, w.columns}, {x.data<T>(), w.depth},
                         {weights, w.depth, true}, rows, columns, w.depth, 0, 1);

@@ -417,6 +417,18 @@ class Spreading(nn.Module):
         return [each(image.to(self.dtype)).float() for each in self.layers]
 
 
+class SmallSiblings(nn.Module):
+    def __init__(self):
+        from torchao import quantization as q
+
+        super().__init__()
+        self.one, self.other = nn.Linear(512, 512), nn.Linear(512, 512)
+        q.quantize_(self.requires_grad_(False), q.IntxWeightOnlyConfig(torch.int4, q.PerGroup(128)))
+
+    def forward(self, x):
+        return self.one(x) * self.other(x)
+
+
 class Logarithm(nn.Module):
     def forward(self, x):
         return torch.stack([x.log(), x.rsqrt().log(), x.sqrt().log(), x.pow(0.3).log()])
@@ -432,6 +444,7 @@ def edges(device):
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
     methods = {
         "convolutions": (Spreading(dtype).eval(), (torch.randn(1, 3, 10, 12),)),
+        "siblings": (SmallSiblings().eval(), (torch.randn(2, 512),)),
         "tiny": (Logarithm(), (torch.full((8,), 1e-40),)),
         "bools": (PaddedBools(), (torch.ones(64, dtype=torch.bool),)),
     }

@@ -13,6 +13,7 @@ from executorch_aoti._sources import quantizing
 from PIL import Image
 
 from tests.backend import pretrained
+from tests.backend.checks import error
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -92,6 +93,12 @@ def test_experts_in_int4_are_small_and_answer_as_the_rounded_model(device, int4_
     assert (folder / "model.ptd").stat().st_size < int4_experts.model.num_parameters() * 0.8
     quality = records.read(folder).quality
     assert 0 < quality["kl_divergence"] < 0.1 and 0.3 < quality["top_1_agreement"] < 1
+
+
+def test_int4_layers_that_are_merged_stay_packed(device, edges):
+    model, (x,) = edges.model["siblings"]
+    assert error(edges.load().method("siblings")(x)[0], model(x)) < 1e-5
+    assert edges.path.with_suffix(".ptd").stat().st_size < 0.6 * 2 * 512 * 512
 
 
 @pytest.mark.parametrize("scheme", quantizing.SCHEMES)

@@ -81,11 +81,12 @@ def _may_fold(node: Node) -> bool:
 
 
 def _unpacks(source: Any, result: Any) -> bool:
-    """A quantised weight stays small."""
+    """A quantised weight stays small. The host only passes through int16 to join such weights."""
     if not (isinstance(source, Tensor) and isinstance(result, Tensor)):
         return False
     is_quantised = source.element_size() == 1 and source.dtype != torch.bool and source.dim() > 1
-    return is_quantised and result.element_size() > 1 and result.numel() >= source.numel()
+    is_wider = result.element_size() > 1 and result.dtype != torch.int16
+    return is_quantised and is_wider and result.numel() >= source.numel()
 
 
 def _laid_out_as_traced(value: Any, node: Node) -> Any:
