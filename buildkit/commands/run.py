@@ -1,4 +1,5 @@
 import argparse
+import itertools
 import json
 import sys
 from typing import Any
@@ -14,9 +15,12 @@ from buildkit.jobs import requests
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     running.add_folder(parser)
+    add("--prompt", metavar="TEXT", help="stream a language model's answer; - reads it from stdin")
+    text = "sound to transcribe, or for the prompt to ask about"
+    add("--audio", type=flags.path, metavar="FILE", help=text)
+    text = "an image for the prompt to ask about; may be repeated"
+    add("--image", type=flags.path, action="append", metavar="FILE", help=text)
     job = parser.add_mutually_exclusive_group().add_argument
-    job("--prompt", metavar="TEXT", help="stream a language model's answer; - reads it from stdin")
-    job("--audio", type=flags.path, metavar="FILE", help="stream Whisper's transcript")
     job("--repeat", type=flags.count, metavar="N", help="time N calls (default: a second's worth)")
     job("--profile", action="store_true", help="show the time of each kernel and layer")
     add("--trace", type=flags.path, metavar="FILE.json", help="write the profile as a Chrome trace")
@@ -30,16 +34,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_json(parser)
 
 
+def _is_given(arguments: argparse.Namespace, name: str) -> bool:
+    return (value := getattr(arguments, name)) is not None and value is not False
+
+
+def _refuse_clashing_flags(arguments: argparse.Namespace) -> None:
+    for these, those in (
+        (["repeat", "profile"], ["prompt", "audio", "image"]),
+        (["raw"], ["audio", "image"]),
+        (["language", "timestamps"], ["prompt"]),
+    ):
+        for one, other in itertools.product(these, those):
+            if _is_given(arguments, one) and _is_given(arguments, other):
+                raise UsageError(f"--{one} is not allowed with --{other}.", "Leave one out.")
+
+
 def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
     has_prompt, has_audio = arguments.prompt is not None, arguments.audio is not None
     for names, needs, has_it in (
         (["trace"], "--profile", arguments.profile),
-        (["raw", "system", "schema", "max_length"], "--prompt", has_prompt),
+        (["raw", "system", "schema", "max_length", "image"], "--prompt", has_prompt),
         (["language", "timestamps"], "--audio", has_audio),
         (running.OPTIONS, "--prompt", has_prompt or has_audio),
     ):
         for name in () if has_it else names:
-            if (value := getattr(arguments, name)) is not None and value is not False:
+            if _is_given(arguments, name):
                 flag = f"--{name.replace('_', '-')}"
                 raise UsageError(f"{flag} needs {needs}.", f"Add {needs}, or leave {flag} out.")
 
@@ -86,10 +105,12 @@ def _show_rate(result: dict[str, Any], most: int | None) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _refuse_idle_flags(arguments)
+    _refuse_clashing_flags(arguments)
     names = ("prompt", "raw", "system", "language", "timestamps", "repeat", "profile")
     request = running.request_of(arguments) | {name: getattr(arguments, name) for name in names}
     request["options"] = running.options_of(arguments)
     request["audio"] = arguments.audio and str(arguments.audio)
+    request["images"] = list(map(str, arguments.image or ()))
     request["trace"] = arguments.trace and str(arguments.trace)
     python = running.python_of(arguments)
     if arguments.prompt == "-":

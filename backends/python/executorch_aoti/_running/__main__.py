@@ -31,13 +31,16 @@ def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
 
 def _ask(generator: Generator, request: dict[str, Any]) -> Answer:
     options = request["options"]
-    if request["audio"] is not None:
+    if request["prompt"] is None:
         heard = {"language": request["language"], "timestamps": request["timestamps"] or None}
         return generator.transcribe(request["audio"], **heard, **options)
-    if request["system"] is None:
+    parts = [{"type": "image", "path": path} for path in request["images"]]
+    parts += [{"type": "audio", "path": request["audio"]}] if request["audio"] else []
+    if request["system"] is None and not parts:
         return generator.complete(request["prompt"], raw=request["raw"], **options)
-    said = {"system": request["system"], "user": request["prompt"]}
-    messages = [{"role": role, "content": text} for role, text in said.items()]
+    content = [*parts, {"type": "text", "text": request["prompt"]}] if parts else request["prompt"]
+    said = {"system": request["system"], "user": content}
+    messages = [{"role": role, "content": each} for role, each in said.items() if each is not None]
     return generator.chat(messages, **{"temperature": 0} | options)
 
 

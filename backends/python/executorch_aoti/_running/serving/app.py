@@ -26,7 +26,8 @@ from executorch_aoti._running.serving.metrics import Metrics
 from executorch_aoti._running.serving.replies import Document, Refusal, Reply
 
 _MIB = 2**20
-_MOST_JSON, _MOST_SOUND = 4 * _MIB, 25 * _MIB
+_CHAT = "/v1/chat/completions"  # Its messages may hold images and sound.
+_MOST_JSON, _MOST_MEDIA = 4 * _MIB, 25 * _MIB
 _PATIENCE = 60  # Seconds, for a client to send its body, or to take a piece of the reply.
 _GONE = 499  # The usual status to record for a client that left.
 _STREAM_HEADERS = [
@@ -81,7 +82,7 @@ class Service:
             return Route(path, endpoint, methods=["POST"])
 
         routes = [
-            post("/v1/chat/completions", chats.begin),
+            post(_CHAT, chats.begin),
             post("/v1/completions", completions.begin),
             post("/v1/audio/transcriptions", transcriptions.begin, is_form=True),
             Route("/v1/models", JSONResponse({"object": "list", "data": [model]}), methods=["GET"]),
@@ -128,7 +129,8 @@ class Service:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
     async def _read(self, request: Request, is_form: bool, stack: contextlib.AsyncExitStack) -> Any:
-        limited = _limited(request, _MOST_SOUND if is_form else _MOST_JSON)
+        has_media = is_form or request.scope["path"] == _CHAT
+        limited = _limited(request, _MOST_MEDIA if has_media else _MOST_JSON)
         if is_form:
             return await stack.enter_async_context(limited.form(max_files=1, max_fields=64))
         return await self._in_thread(documents.parse, await limited.body())

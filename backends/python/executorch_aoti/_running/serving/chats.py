@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from executorch_aoti._running import documents
 from executorch_aoti._running.generation import Generator
-from executorch_aoti._running.serving import choices
+from executorch_aoti._running.serving import choices, parts
 from executorch_aoti._running.serving.replies import Document, Refusal, Reply, unsupported
 from executorch_aoti._running.text.completion import Completion
 
@@ -65,6 +65,9 @@ def _message(given: _Object, field: str) -> Document:
         if given.get(name):
             raise unsupported(f"{field}.{name}")
     message = {**given, "role": "system" if role == "developer" else role}
+    if isinstance(content := given.get("content"), list):
+        places = (f"{field}.content[{at}]" for at in range(len(content)))
+        message["content"] = list(map(parts.decoded, content, places))
     calls = message.pop("tool_calls", None) or []
     for at, call in enumerate(documents.structure(Sequence[_Object], calls, f"{field}.tool_calls")):
         place = f"{field}.tool_calls[{at}].function"
@@ -138,7 +141,7 @@ def begin(generator: Generator, model: str, body: Any) -> Reply:
         scores, reason = logprobs(answer, slice(None)), choices.finish_reason(answer)
         return {"message": message, "logprobs": scores, "finish_reason": reason}
 
-    def parts(answer: Completion) -> Iterator[Document]:
+    def deltas(answer: Completion) -> Iterator[Document]:
         yield {"delta": {"role": "assistant", "content": ""}}
         for piece, tokens in choices.pieces(answer):
             yield {"delta": {"content": piece}, "logprobs": logprobs(answer, tokens)}
@@ -147,4 +150,4 @@ def begin(generator: Generator, model: str, body: Any) -> Reply:
         yield {"delta": {}, "finish_reason": choices.finish_reason(answer)}
 
     kinds = ("chatcmpl", "chat.completion", "chat.completion.chunk")
-    return choices.reply(fields, model, answers, kinds, whole, parts)
+    return choices.reply(fields, model, answers, kinds, whole, deltas)
