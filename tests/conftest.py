@@ -21,7 +21,10 @@ WITH_GPU_TESTS = [
         *(f"shipping/test_{n}.py" for n in ("bundle", "consumer", "init")),
     )
 ]
-WITHOUT_GPU_TESTS = [TESTS / f"backend/test_{name}.py" for name in ("checkpoints", "server")]
+WITHOUT_GPU_TESTS = [
+    TESTS / f"backend/test_{name}.py"
+    for name in ("checkpoints", "server", "tasks_text", "tasks_served", "tasks_real")
+]
 
 
 def may_hold_gpu_tests(path):

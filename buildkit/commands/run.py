@@ -18,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prompt", metavar="TEXT", help="stream a language model's answer; - reads it from stdin")
     text = "sound to transcribe, or for the prompt to ask about"
     add("--audio", type=flags.path, metavar="FILE", help=text)
-    text = "an image for the prompt to ask about; may be repeated"
+    text = "a text for the model's task, such as one to embed or a label for CLIP; may be repeated"
+    add("--text", action="append", metavar="TEXT", help=text)
+    text = "an image for the model's task, or for the prompt to ask about; may be repeated"
     add("--image", type=flags.path, action="append", metavar="FILE", help=text)
     job = parser.add_mutually_exclusive_group().add_argument
     job("--repeat", type=flags.count, metavar="N", help="time N calls (default: a second's worth)")
@@ -40,7 +42,8 @@ def _is_given(arguments: argparse.Namespace, name: str) -> bool:
 
 def _refuse_clashing_flags(arguments: argparse.Namespace) -> None:
     for these, those in (
-        (["repeat", "profile"], ["prompt", "audio", "image"]),
+        (["repeat", "profile"], ["prompt", "audio", "image", "text"]),
+        (["text"], ["prompt", "audio"]),
         (["raw"], ["audio", "image"]),
         (["language", "timestamps"], ["prompt"]),
     ):
@@ -53,7 +56,7 @@ def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
     has_prompt, has_audio = arguments.prompt is not None, arguments.audio is not None
     for names, needs, has_it in (
         (["trace"], "--profile", arguments.profile),
-        (["raw", "system", "schema", "max_length", "image"], "--prompt", has_prompt),
+        (["raw", "system", "schema", "max_length"], "--prompt", has_prompt),
         (["language", "timestamps"], "--audio", has_audio),
         (running.OPTIONS, "--prompt", has_prompt or has_audio),
     ):
@@ -89,6 +92,16 @@ def _show_profiles(result: dict[str, Any]) -> None:
         print(*map(printable, call["table"].splitlines()), sep="\n")
 
 
+def _show_result(result: Any) -> None:
+    """A transcript as it is, and all else as JSON, with a line for each item."""
+    if isinstance(result, dict) and list(result) == ["text"]:
+        print(printable(result["text"]))
+    elif isinstance(result, list) and result and isinstance(result[0], dict | list):
+        print("[", ",\n ".join(map(json.dumps, result)), "]", sep="")
+    else:
+        print(json.dumps(result))
+
+
 def _show_rate(result: dict[str, Any], most: int | None) -> None:
     count, rate = len(result["tokens"]), result["tokens_per_second"]
     line = f"{count} tokens on {result['device']}: the first after {_time(result['first_seconds'])}"
@@ -111,6 +124,7 @@ def run(arguments: argparse.Namespace) -> int:
     request["options"] = running.options_of(arguments)
     request["audio"] = arguments.audio and str(arguments.audio)
     request["images"] = list(map(str, arguments.image or ()))
+    request["texts"] = arguments.text or []
     request["trace"] = arguments.trace and str(arguments.trace)
     python = running.python_of(arguments)
     if arguments.prompt == "-":
@@ -126,6 +140,8 @@ def run(arguments: argparse.Namespace) -> int:
         _show_rate(result, arguments.max_tokens)
     if arguments.json:
         print(json.dumps({"format": 1, **result}, indent=2))
+    elif "result" in result:
+        _show_result(result["result"])
     elif "profiles" in result:
         _show_profiles(result)
     elif "calls" in result:

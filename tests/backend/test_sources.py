@@ -103,7 +103,7 @@ def test_an_image_model_takes_its_own_size():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ('{"model_type": "t5", "architectures": ["T5ForConditionalGeneration"]}', "is none of"),
+        ('{"model_type": "speech_to_text", "architectures": ["Speech2TextModel"]}', "is none of"),
         ('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}', "code of its own"),
         ('{"model_type": "bert"}', "has no model.safetensors"),
     ],

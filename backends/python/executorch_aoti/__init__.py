@@ -13,6 +13,7 @@ from executorch_aoti._module import Method, Module, Pending, load
 if TYPE_CHECKING:
     from executorch_aoti._export import CudaPartitioner, HostPartitioner, export
     from executorch_aoti._running.generation import Generator
+    from executorch_aoti._running.pipelines import pipeline
     from executorch_aoti._sources.pretrained import export_pretrained
 
 __all__ = [
@@ -29,8 +30,13 @@ __all__ = [
     "export",
     "export_pretrained",
     "load",
+    "pipeline",
 ]
-_HOMES = {"Generator": "_running.generation", "export_pretrained": "_sources.pretrained"}
+_HOMES = {
+    "Generator": "_running.generation",
+    "export_pretrained": "_sources.pretrained",
+    "pipeline": "_running.pipelines",
+}
 
 _build.refuse_if_stale()
 _build.register_backends()

@@ -7,10 +7,13 @@ from typing import Any
 
 import executorch_aoti
 from executorch_aoti import _requests
-from executorch_aoti._running import calls, records, timing
+from executorch_aoti._errors import InputError
+from executorch_aoti._running import calls, records, results, timing
 from executorch_aoti._running.answers import Answer
 from executorch_aoti._running.generation import Generator
 from executorch_aoti._running.speech.transcript import Transcript
+from executorch_aoti._running.tasks import kinds
+from executorch_aoti._running.tasks.rewriting import Rewriting
 
 
 def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
@@ -81,8 +84,18 @@ def generate(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
+    folder = Path(request["folder"])
     wants_text = request["prompt"] is not None or request["audio"] is not None
-    return (generate if wants_text else time_program)(Path(request["folder"]), request)
+    if not (wants_text or request["texts"] or request["images"]):
+        return time_program(folder, request)
+    recorded = records.read(folder)
+    name = (recorded.task or {}).get("name")
+    if recorded.decoding or (name == Rewriting.name and request["prompt"] is not None):
+        if request["texts"] or not wants_text:
+            raise InputError("this model writes text. Give it --prompt, or --audio to transcribe")
+        return generate(folder, request)
+    task = kinds.opened(folder, recorded.task, **request["loading"])
+    return {"device": task.module.device, "task": task.name, "result": results.of(task, request)}
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from executorch_aoti._export.pipeline import STEPS
 from executorch_aoti._export.targets import gpus
 from executorch_aoti._export.targets.settings import Settings
 from executorch_aoti._running import records
+from executorch_aoti._running.tasks import kinds
 from executorch_aoti._sources import files, folders, pretrained
 from executorch_aoti._sources.recipe import DTYPES, Choices, Recipe
 
@@ -41,6 +42,13 @@ def _recipe(request: dict[str, Any], for_gpu: bool) -> contextlib.AbstractContex
     return contextlib.nullcontext(files.from_function(Path(name), request["function"], dtype))
 
 
+def _takes(folder: Path, recorded: records.Records) -> str:
+    if recorded.decoding and (folder / records.TOKENIZER).exists():
+        return "audio" if recorded.decoding.sample_rate else "prompt"
+    task = kinds.TASKS.get((recorded.task or {}).get("name", ""))
+    return task.takes if task else "tensors"
+
+
 def export(request: dict[str, Any]) -> dict[str, Any]:
     folder, architectures = Path(request["folder"]), request["architectures"]
     has_gpu = bool(_build.INFO["cuda"]) and gpus.present() is not None
@@ -54,12 +62,11 @@ def export(request: dict[str, Any]) -> dict[str, Any]:
         verified = folders.write(recipe, destination)
 
     recorded = records.read(folder)
-    decoding = recorded.decoding if (folder / records.TOKENIZER).exists() else None
     return {
         "device": settings.device,
         "architectures": settings.architectures,
         "platform": settings.platform,
-        "takes": ("audio" if decoding.sample_rate else "prompt") if decoding else "tensors",
+        "takes": _takes(folder, recorded),
         "recorded": any(call.expected for call in recorded.calls),
         "source": recorded.source,
         "verified": verified,

@@ -78,7 +78,15 @@ class Checkpoint:
 
     def document(self, name: str) -> Any:
         """A JSON file's content, or None."""
-        return _document(self.folder / name) if self._gather(self._base, [name]) else None
+        return _document(path) if (path := self.file(name)) else None
+
+    def file(self, name: str) -> Path | None:
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise InputError(f"{self.name} names {name}, which is not in it. Correct that")
+        is_there = self._gather(self._own, [name]) or (
+            self._base is not self._own and self._gather(self._base, [name])
+        )
+        return self.folder / name if is_there else None
 
     def fetch_weights(self) -> None:
         if self.adapter and not any(
@@ -118,7 +126,7 @@ class Checkpoint:
         found = {name: path for name in names if (path := origin.file(name))}
         for name, path in found.items():
             copy = (folder or self.folder) / name
-            copy.parent.mkdir(exist_ok=True)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             copy.unlink(missing_ok=True)
             _bring(path, copy, f"{origin.name}/{name}")
         return bool(found)

@@ -8,36 +8,36 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from executorch_aoti._compat.trees import tree_map_only
-from executorch_aoti._sources.recipe import Recipe, checked_length
+from executorch_aoti._running.tasks.task import LARGEST_BATCH
+from executorch_aoti._sources.tasks.common import Part
 
-_LARGEST_BATCH = 64
-_USUAL_LENGTH = 512
-_EXAMPLES = ["The quick brown fox jumps over the lazy dog.", "Hello."]
+EXAMPLES = ["The quick brown fox jumps over the lazy dog.", "Hello."]
 
 
-def for_text(model: Any, tokenizer: Any, max_length: int | None) -> Recipe:
-    # RoBERTa's first positions are not a token's, which only its tokenizer says.
-    limits = getattr(model.config, "max_position_embeddings", 0), tokenizer.model_max_length
-    length = checked_length(max_length, min(filter(None, limits)), _USUAL_LENGTH)
+def seeded() -> torch.Generator:
+    return torch.Generator().manual_seed(0)
+
+
+def for_text(model: Any, tokenizer: Any, length: int, is_filled: bool = False) -> Part:
+    """With `is_filled`, every text is padded to `length`."""
+    padding, most = ("max_length", length) if is_filled else (True, length - 1)
     batch = tokenizer(
-        _EXAMPLES, padding=True, truncation=True, max_length=length - 1, return_tensors="pt"
+        EXAMPLES, padding=padding, truncation=True, max_length=most, return_tensors="pt"
     )
-    takes = inspect.signature(model.forward).parameters
-    inputs = {name: value.to(model.device) for name, value in batch.items() if name in takes}
-    return _recipe(model, inputs, {1: Dim("length", min=1, max=length)})
+    takes, device = inspect.signature(model.forward).parameters, next(model.parameters()).device
+    inputs = {name: batch[name].to(device) for name in takes if name in batch}
+    return _part(model, inputs, {} if is_filled else {1: Dim("length", min=1, max=length)})
 
 
-def for_images(model: Any, shape: tuple[int, ...]) -> Recipe:
-    images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
-    return _recipe(model, {"pixel_values": images.to(model.device)}, {})
+def for_images(model: Any, shape: tuple[int, ...]) -> Part:
+    images = torch.randn(2, *shape, generator=seeded())
+    return _part(model, {"pixel_values": images.to(model.device)}, {})
 
 
-def _recipe(model: Any, inputs: dict[str, Tensor], sizes: dict[int, Any]) -> Recipe:
-    sizes = {0: Dim("batch", min=1, max=_LARGEST_BATCH), **sizes}
-    wrapped = _InFloat32(model, list(inputs)).eval()
-    return Recipe(
-        {"model": wrapped, "kwargs": inputs, "dynamic_shapes": dict.fromkeys(inputs, sizes)}
-    )
+def _part(model: Any, inputs: dict[str, Tensor], sizes: dict[int, Any]) -> Part:
+    sizes = {0: Dim("batch", min=1, max=LARGEST_BATCH), **sizes}
+    module = _InFloat32(model, list(inputs)) if hasattr(model, "config") else model
+    return Part(module.eval(), inputs, sizes)
 
 
 class _InFloat32(nn.Module):

@@ -3,17 +3,17 @@
 import dataclasses
 import re
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
-import numpy
 import transformers
 from transformers.models.auto import modeling_auto
 
 from executorch_aoti._errors import InputError
-from executorch_aoti._sources import encoders, language, loading, whisper
+from executorch_aoti._running import extras
+from executorch_aoti._sources import language, loading, whisper
 from executorch_aoti._sources.checkpoint import Checkpoint
 from executorch_aoti._sources.recipe import Choices, Recipe
+from executorch_aoti._sources.tasks import ctc, seq2seq, text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Family:
     name: str
     has: Callable[[Any, Any], bool]  # Takes a model's class and its config.
     recipe: Callable[[Loaded, Choices], Recipe]
+    keeps_towers: bool = False
 
 
 def _is_one_of(kind: Any, *names: str) -> bool:
@@ -67,22 +68,58 @@ def _language(loaded: Loaded, choices: Choices) -> Recipe:
     return language.recipe(loaded.model, loaded.tokenizer, choices.max_length, choices.for_gpu)
 
 
-def _text(loaded: Loaded, choices: Choices) -> Recipe:
+def _tokenizer(loaded: Loaded) -> Any:
     if loaded.tokenizer is None:
         raise InputError(f"the model has no tokenizer to say what it takes. {loading.OWN_FUNCTION}")
-    return encoders.for_text(loaded.model, loaded.tokenizer, choices.max_length)
+    return loaded.tokenizer
+
+
+def _refuse_length(choices: Choices, model: str) -> None:
+    if choices.max_length is not None:
+        raise InputError(f"{model} has no length in tokens. Leave that out")
+
+
+def _text(loaded: Loaded, choices: Choices) -> Recipe:
+    return text.recipe(loaded.model, _tokenizer(loaded), loaded.checkpoint, choices.max_length)
 
 
 def _images(loaded: Loaded, choices: Choices) -> Recipe:
-    if choices.max_length is not None:
-        raise InputError("an image model has no length. Leave that out")
-    size = getattr(loaded.model.config, "image_size", 224)
-    if processor := loaded.processor("AutoImageProcessor"):
-        blank = import_module("PIL.Image").fromarray(numpy.zeros((256, 256, 3), "uint8"))
-        size = processor(blank, return_tensors="pt")["pixel_values"].shape[-2:]
-    channels = getattr(loaded.model.config, "num_channels", 3)
-    sizes = (size, size) if isinstance(size, int) else size
-    return encoders.for_images(loaded.model, (channels, *sizes))
+    _refuse_length(choices, "an image model")
+    extras.require("an image model", "pillow")
+    from executorch_aoti._sources.tasks import image
+
+    return image.recipe(loaded.model, loaded.processor("AutoImageProcessor"))
+
+
+def _is_contrastive(kind: Any, _: Any) -> bool:
+    has_both = hasattr(kind, "get_image_features") and hasattr(kind, "get_text_features")
+    return has_both and not kind.can_generate()
+
+
+def _contrastive(loaded: Loaded, choices: Choices) -> Recipe:
+    extras.require("an image model", "pillow")
+    from executorch_aoti._sources.tasks import contrastive
+
+    processor = loaded.processor("AutoImageProcessor")
+    return contrastive.recipe(loaded.model, _tokenizer(loaded), processor, choices.max_length)
+
+
+def _is_ctc(kind: Any, _: Any) -> bool:
+    return bool(kind.__name__.endswith("ForCTC") and kind.main_input_name == "input_values")
+
+
+def _ctc(loaded: Loaded, choices: Choices) -> Recipe:
+    _refuse_length(choices, "this speech model")
+    return ctc.recipe(loaded.model, loaded.tokenizer, loaded.processor("AutoFeatureExtractor"))
+
+
+def _is_seq2seq(kind: Any, config: Any) -> bool:
+    reads_text = kind.main_input_name == "input_ids" and not towers_of(config)
+    return bool(reads_text and config.is_encoder_decoder and kind.can_generate())
+
+
+def _seq2seq(loaded: Loaded, choices: Choices) -> Recipe:
+    return seq2seq.recipe(loaded.model, _tokenizer(loaded), choices.max_length)
 
 
 # The first that has a model takes it.
@@ -91,6 +128,9 @@ FAMILIES = (
     Family("a causal language model", _is_language, _language),
     Family("a text encoder", _encodes("input_ids"), _text),
     Family("an image model", _encodes("pixel_values"), _images),
+    Family("a model like CLIP", _is_contrastive, _contrastive, keeps_towers=True),
+    Family("a speech model like wav2vec 2", _is_ctc, _ctc),
+    Family("an encoder-decoder for text", _is_seq2seq, _seq2seq),
 )
 
 
@@ -99,7 +139,7 @@ def family_of(kind: Any, config: Any, choices: Choices) -> Family:
     if family is None:
         names = ", ".join(each.name for each in FAMILIES)
         raise InputError(f"{kind.__name__} is none of: {names}. {loading.OWN_FUNCTION}")
-    if (towers := towers_of(config)) and not choices.text_only:
+    if (towers := towers_of(config)) and not (choices.text_only or family.keeps_towers):
         raise InputError(
             f"{kind.__name__} also sees or hears ({', '.join(towers)}), and that part cannot be "
             "exported. To leave it out, pass --text-only, or text_only=True"

@@ -13,6 +13,7 @@ import transformers
 from executorch_aoti._errors import Error, InputError
 from executorch_aoti._running import extras
 from executorch_aoti._sources.checkpoint import VOCABULARIES, Checkpoint
+from executorch_aoti._sources.tasks import sentences
 
 OWN_FUNCTION = "Write a function that returns the model and its inputs, and export file.py:function"
 
@@ -28,7 +29,7 @@ _SPARE = re.compile(
 
 
 @contextlib.contextmanager
-def _reading(checkpoint: Checkpoint, part: str) -> Iterator[None]:
+def reading(checkpoint: Checkpoint, part: str) -> Iterator[None]:
     try:
         yield
     except Error:
@@ -49,8 +50,13 @@ def _reading(checkpoint: Checkpoint, part: str) -> Iterator[None]:
 def config_of(checkpoint: Checkpoint) -> Any:
     if not checkpoint.has("config.json"):
         raise InputError(f"{checkpoint.name} has no config.json. Save it with save_pretrained")
-    with _reading(checkpoint, "config.json"):
-        return transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    with reading(checkpoint, "config.json"):
+        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    # sentence-transformers pools the model's states, whatever head it was saved with.
+    is_pooled = any(each.kind == "Pooling" for each in sentences.stages_of(checkpoint))
+    if is_pooled and re.search("For[A-Z]|LMHead", "".join(config.architectures or ())):
+        config.architectures = None
+    return config
 
 
 def class_of(config: Any) -> Any:
@@ -74,9 +80,9 @@ def model_of(checkpoint: Checkpoint, kind: Any, dtype: torch.dtype) -> Any:
     checkpoint.fetch_weights()
     options = {"dtype": dtype, "output_loading_info": True, "ignore_mismatched_sizes": True}
     if checkpoint.has("generation_config.json"):
-        with _reading(checkpoint, "generation_config.json"):
+        with reading(checkpoint, "generation_config.json"):
             transformers.GenerationConfig.from_pretrained(checkpoint.folder)
-    with _reading(checkpoint, "the weights"):
+    with reading(checkpoint, "the weights"):
         model, report = kind.from_pretrained(checkpoint.folder, **options)
         if renamed := _without_wrappers(report["missing_keys"], report["unexpected_keys"]):
             del model
@@ -123,7 +129,7 @@ def _refuse_other_weights(checkpoint: Checkpoint, model: Any, report: dict[str, 
 def _merged(checkpoint: Checkpoint, model: Any) -> Any:
     extras.require(f"the adapter of {checkpoint.name}", "peft")
     peft = import_module("peft")
-    with _reading(checkpoint, "the adapter"):
+    with reading(checkpoint, "the adapter"):
         adapted = peft.PeftModel.from_pretrained(model, checkpoint.adapter, torch_device="cpu")
         saved = {*peft.load_peft_weights(str(checkpoint.adapter), device="cpu")}
         needed = {*peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)}
@@ -143,7 +149,7 @@ def tokenizer_of(checkpoint: Checkpoint) -> Any:
     if not checkpoint.has(*VOCABULARIES):
         return None
     present = ", ".join(each for each in VOCABULARIES if checkpoint.has(each))
-    with _reading(checkpoint, f"the tokenizer ({present})"):
+    with reading(checkpoint, f"the tokenizer ({present})"):
         return transformers.AutoTokenizer.from_pretrained(
             checkpoint.folder, trust_remote_code=False
         )
@@ -156,6 +162,6 @@ def processor_of(checkpoint: Checkpoint, kind: str) -> Any:
     )
     if not (is_timm or checkpoint.has("preprocessor_config.json", "processor_config.json")):
         return None
-    with _reading(checkpoint, "preprocessor_config.json"):
+    with reading(checkpoint, "preprocessor_config.json"):
         loader = getattr(transformers, kind)
         return loader.from_pretrained(checkpoint.folder, trust_remote_code=False)

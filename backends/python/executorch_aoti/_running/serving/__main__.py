@@ -8,8 +8,10 @@ from typing import Any
 
 from executorch_aoti import _requests
 from executorch_aoti._errors import Error, InputError
-from executorch_aoti._running import extras
+from executorch_aoti._running import extras, records
 from executorch_aoti._running.generation import Generator
+from executorch_aoti._running.tasks import kinds
+from executorch_aoti._running.tasks.task import Task
 
 _BACKLOG = 2048
 
@@ -35,6 +37,18 @@ def _bound(host: str, port: int, has_key: bool) -> tuple[socket.socket, bool]:
         raise Error(f"cannot listen on port {port} of {host}: {cause}. {fix}") from None
 
 
+def _opened(folder: Path, loading: dict[str, Any]) -> Generator | Task:
+    if task := records.read(folder).task:
+        return kinds.opened(folder, task, **loading)
+    generator = Generator(folder, **loading)
+    # Now, and not in the reply to the first client that needs one.
+    is_speech = generator._decoding.speech is not None
+    extras.require(
+        "the server", *(("soundfile", "soxr") if is_speech else ("jinja2", "llguidance"))
+    )
+    return generator
+
+
 def serve(request: dict[str, Any]) -> int:
     key, folder = request["api_key"], Path(request["folder"])
     listener, is_loopback = _bound(request["host"], request["port"], key is not None)
@@ -43,13 +57,8 @@ def serve(request: dict[str, Any]) -> int:
 
     from executorch_aoti._running.serving import access, app
 
-    generator, name = Generator(folder, **request["loading"]), request["name"] or folder.name
-    # Now, and not in the reply to the first client that needs one.
-    is_speech = generator._decoding.speech is not None
-    extras.require(
-        "the server", *(("soundfile", "soxr") if is_speech else ("jinja2", "llguidance"))
-    )
-    routes = app.Service(generator, name, request["max_queue"]).routes()
+    model, name = _opened(folder, request["loading"]), request["name"] or folder.name
+    routes = app.Service(model, name, request["max_queue"]).routes()
     guarded = access.Guard(routes, key, is_loopback)
     config = uvicorn.Config(
         guarded, lifespan="off", log_level="warning", proxy_headers=False, backlog=_BACKLOG
@@ -62,7 +71,7 @@ def serve(request: dict[str, Any]) -> int:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     host, port = listener.getsockname()[:2]
     place = f"[{host}]" if ":" in host else host
-    print(f"Serving {name} on {generator.module.device} at http://{place}:{port}/v1", flush=True)
+    print(f"Serving {name} on {model.module.device} at http://{place}:{port}/v1", flush=True)
     server.run([listener])
     return 0
 

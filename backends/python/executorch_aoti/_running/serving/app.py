@@ -21,9 +21,12 @@ from executorch_aoti._errors import Error, InputError, OutOfMemoryError
 from executorch_aoti._running import documents
 from executorch_aoti._running.engine import Engine
 from executorch_aoti._running.generation import Generator
-from executorch_aoti._running.serving import chats, completions, transcriptions
+from executorch_aoti._running.serving import chats, completions, retrieval, transcriptions
 from executorch_aoti._running.serving.metrics import Metrics
 from executorch_aoti._running.serving.replies import Document, Refusal, Reply
+from executorch_aoti._running.tasks.classification import TextClassification
+from executorch_aoti._running.tasks.embedding import Embedding
+from executorch_aoti._running.tasks.task import Task
 
 _MIB = 2**20
 _CHAT = "/v1/chat/completions"  # Its messages may hold images and sound.
@@ -37,8 +40,29 @@ _STREAM_HEADERS = [
 ]
 _LOG = logging.getLogger("uvicorn.error")
 
-# It takes the generator, the model's name, and the request's fields.
-Begin = Callable[[Generator, str, Any], Reply]
+# It takes the model, its name, and the request's fields.
+Begin = Callable[[Any, str, Any], Reply]
+
+_FORM = "/v1/audio/transcriptions"
+_GENERATING: dict[str, Begin] = {
+    _CHAT: chats.begin,
+    "/v1/completions": completions.begin,
+    _FORM: transcriptions.begin,
+}
+_EMBEDDING: dict[str, Begin] = {"/v1/embeddings": retrieval.embed}
+_RANKING: dict[str, Begin] = {"/v1/rerank": retrieval.rerank}
+
+
+def _served_by(model: Generator | Task) -> dict[str, Begin]:
+    if isinstance(model, Generator):
+        return _GENERATING
+    if isinstance(model, Embedding):
+        return _EMBEDDING
+    if isinstance(model, TextClassification) and model.can_rank:
+        return _RANKING
+    raise InputError(
+        f"the server has no route for {model.name}. Use `buildkit run`, or executorch_aoti.pipeline"
+    )
 
 
 class _Endpoint:
@@ -52,12 +76,13 @@ class _Endpoint:
 
 
 class Service:
-    def __init__(self, generator: Generator, name: str, max_queue: int) -> None:
-        self._generator, self._name = generator, name
-        self._open, self._most_open = 0, generator.max_sessions + max_queue
+    def __init__(self, model: Generator | Task, name: str, max_queue: int) -> None:
+        self._model, self._name, self._served = model, name, _served_by(model)
+        generator = model if isinstance(model, Generator) else None
+        self._open, self._most_open = 0, (generator.max_sessions if generator else 1) + max_queue
         # One for each request, so that none that has a session waits for a thread.
         self._threads = concurrent.futures.ThreadPoolExecutor(self._most_open)
-        engine = generator._model if isinstance(generator._model, Engine) else None
+        engine = generator._model if generator and isinstance(generator._model, Engine) else None
         self._metrics = Metrics(engine, lambda: self._open)
 
     def routes(self) -> Starlette:
@@ -77,14 +102,11 @@ class Service:
             message = f"{error.detail.lower()}: {request.method} {request.url.path:.200}"
             return Refusal(error.status_code, message).response()
 
-        def post(path: str, begin: Begin, is_form: bool = False) -> Route:
-            endpoint = _Endpoint(functools.partial(self._serve, path, begin, is_form))
-            return Route(path, endpoint, methods=["POST"])
+        def post(path: str) -> Route:
+            return Route(path, _Endpoint(functools.partial(self._serve, path)), methods=["POST"])
 
         routes = [
-            post(_CHAT, chats.begin),
-            post("/v1/completions", completions.begin),
-            post("/v1/audio/transcriptions", transcriptions.begin, is_form=True),
+            *map(post, _GENERATING | _EMBEDDING | _RANKING),
             Route("/v1/models", JSONResponse({"object": "list", "data": [model]}), methods=["GET"]),
             Route("/v1/models/{name:path}", describe),
             Route("/health", JSONResponse({"status": "ok"}), methods=["GET"]),
@@ -92,15 +114,16 @@ class Service:
         ]
         return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
 
-    async def _serve(
-        self, path: str, begin: Begin, is_form: bool, request: Request, send: Send
-    ) -> None:
+    async def _serve(self, path: str, request: Request, send: Send) -> None:
         started = time.perf_counter()
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.enter_context(self._admitted())
-                fields = await self._read(request, is_form, stack)
-                reply = await self._in_thread(begin, self._generator, self._name, fields)
+                fields = await self._read(request, path, stack)
+                if path not in self._served:
+                    fix = f"Use {' or '.join(self._served)}"
+                    raise Refusal(400, f"{self._name} is no model for {path}. {fix}")
+                reply = await self._in_thread(self._served[path], self._model, self._name, fields)
                 stack.callback(self._close, reply, started)
                 watch = asyncio.create_task(_cancel_when_gone(request, reply))
                 stack.callback(watch.cancel)
@@ -128,10 +151,9 @@ class Service:
     def _in_thread(self, work: Callable[..., Any], *arguments: Any) -> Awaitable[Any]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
-    async def _read(self, request: Request, is_form: bool, stack: contextlib.AsyncExitStack) -> Any:
-        has_media = is_form or request.scope["path"] == _CHAT
-        limited = _limited(request, _MOST_MEDIA if has_media else _MOST_JSON)
-        if is_form:
+    async def _read(self, request: Request, path: str, stack: contextlib.AsyncExitStack) -> Any:
+        limited = _limited(request, _MOST_MEDIA if path in (_CHAT, _FORM) else _MOST_JSON)
+        if path == _FORM:
             return await stack.enter_async_context(limited.form(max_files=1, max_fields=64))
         return await self._in_thread(documents.parse, await limited.body())
 

@@ -66,7 +66,7 @@ class Fields:
         return [options | {"seed": seed} for seed in seeds]
 
 
-def read(kind: type[Fields], body: Any) -> Any:
+def read(kind: type[Any], body: Any) -> Any:
     """Null stands for the default."""
     given = documents.structure(Mapping[str, Any], body)
     kept = {name: v for name, v in given.items() if v is not None and name not in _IDLE}
