@@ -20,6 +20,8 @@ from buildkit.probing.python import probe_python, target_prefix
 _FORMS = "Name it as hf:NAME, as model.pt2, or as file.py:function."
 _ONLY_FOR_HF = ("revision", "text_only")
 _TO_TRY = {"prompt": ' --prompt "Hello"', "audio": " --audio speech.wav", "tensors": ""}
+_TO_TRY |= {"text": ' --text "Hello"', "image": " --image photo.jpg"}
+_TO_TRY["image and text"] = ' --image photo.jpg --text "a cat" --text "a dog"'
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

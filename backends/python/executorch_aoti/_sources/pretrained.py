@@ -117,7 +117,7 @@ def _for_inference(model: Any) -> Iterator[None]:
 
 def _as_json(tokenizer: Any, recipe: Recipe) -> str | None:
     if not hasattr(tokenizer, "backend_tokenizer"):
-        if recipe.decoding or tokenizer:
+        if recipe.decoding or (tokenizer and not recipe.task):
             STEPS.warning("the model has no tokenizer.json, so the program takes only token ids")
         return None
     tokenizer.backend_tokenizer.no_padding()
