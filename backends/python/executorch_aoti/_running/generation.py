@@ -5,7 +5,7 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from executorch_aoti._errors import InputError
 from executorch_aoti._module import Module, load
@@ -14,6 +14,8 @@ from executorch_aoti._running.answers import Answer
 from executorch_aoti._running.engine import Engine, Sampling
 from executorch_aoti._running.speech.sound import File
 from executorch_aoti._running.speech.transcript import Transcript, Whisper
+from executorch_aoti._running.tasks import kinds
+from executorch_aoti._running.tasks.rewriting import Rewriting
 from executorch_aoti._running.text import stops, templates
 from executorch_aoti._running.text import tools as calls
 from executorch_aoti._running.text.completion import Completion
@@ -45,16 +47,22 @@ class Generator:
         libraries: Iterable[str | os.PathLike[str]] = (),
         threads: int | None = None,
     ) -> None:
-        decoding = records.read(Path(folder)).decoding
+        recorded = records.read(Path(folder))
+        decoding = recorded.decoding
+        if (recorded.task or {}).get("name") == Rewriting.name:
+            decoding = records.Decoding()
         if decoding is None or not Path(folder, records.TOKENIZER).exists():
             raise InputError(
                 f"{os.fspath(folder)} holds no language or speech model with a tokenizer. Export "
                 "one with `buildkit export hf:NAME DIR`"
             )
         self._decoding, self._tokenizer = decoding, Tokenizer(Path(folder, records.TOKENIZER))
-        self._model: Engine | Whisper
+        self._model: Engine | Whisper | Rewriting
         loading: dict[str, Any] = {"device": device, "libraries": libraries, "threads": threads}
-        if decoding.speech is None:
+        if recorded.decoding is None:
+            loading |= {"max_length": max_length, "max_sessions": max_sessions}
+            self._model = cast(Rewriting, kinds.opened(Path(folder), recorded.task, **loading))
+        elif decoding.speech is None:
             loading |= {"max_length": max_length, "max_sessions": max_sessions}
             self._model = engine = Engine(Path(folder), decoding, **loading)
             self._guides = Guides(self._tokenizer, engine.vocabulary, engine.ends)
@@ -76,7 +84,7 @@ class Generator:
 
     @property
     def max_length(self) -> int:
-        return (self._model if isinstance(self._model, Engine) else self._decoding).max_length
+        return (self._decoding if isinstance(self._model, Whisper) else self._model).max_length
 
     @property
     def max_sessions(self) -> int:
@@ -86,6 +94,9 @@ class Generator:
         self, prompt: str | Sequence[int], *, raw: bool = False, **options: Any
     ) -> Completion:
         """Greedy by default. With a chat template, text is a user's message unless `raw`."""
+        if isinstance(self._model, Rewriting):
+            self._remember(answer := self._model.complete(cast(str, prompt), **options))
+            return cast(Completion, answer)
         given = {"temperature": 0.0} | _given(options, _FOR_TEXT)
         if isinstance(prompt, str) and self._decoding.templates and not raw:
             return self.chat([{"role": "user", "content": prompt}], **given)
@@ -149,6 +160,8 @@ class Generator:
         return transcript
 
     def _engine(self) -> Engine:
+        if isinstance(self._model, Rewriting):
+            raise InputError("an encoder-decoder takes no messages. Give it a prompt")
         if not isinstance(self._model, Engine):
             raise InputError("this model transcribes speech. Give it a sound file, and no prompt")
         return self._model
