@@ -125,4 +125,4 @@ def recipe(model: Any, extractor: Any, max_length: int | None) -> Recipe:
         "decode": (Decoder(model, said, heard).eval(), step(0)),
     }
     calls = [*((name, inputs) for name, (_, inputs) in methods.items()), ("decode", step(1))]
-    return Recipe({"model": methods}, calls, decoding)
+    return Recipe({"model": methods}, calls, decoding=decoding)
