@@ -344,13 +344,13 @@ def resnet18(device):
 
 @entry
 def minilm(device):
-    from examples import minilm
+    import transformers
 
-    model = minilm.Embedder(minilm.load_encoder(pretrained=device == "cpu"))
+    sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+    model = transformers.BertModel(transformers.BertConfig(**sizes)).eval()
     inputs = (torch.randint(1000, (2, 12)), torch.ones(2, 12, dtype=torch.long))
-    return Entry(
-        model, {"model": model, "inputs": inputs, "dynamic_shapes": minilm.dynamic_shapes()}
-    )
+    shape = {0: Dim("batch", max=64), 1: Dim("length", max=256)}
+    return Entry(model, {"model": model, "inputs": inputs, "dynamic_shapes": (shape, shape)})
 
 
 def language_model_in(precision, device):

@@ -20,7 +20,7 @@ def test_minilm_at_several_shapes(device, minilm):
     for shape in [(2, 12), (1, 128), (5, 7)] * CALLS:
         tokens, mask = torch.randint(30000, shape), torch.ones(shape, dtype=torch.long)
         mask[0, -3:] = 0
-        assert error(module(tokens, mask)[0], minilm.model(tokens, mask)) < 1e-4
+        assert error(module(tokens, mask)[0], minilm.model(tokens, mask)[0]) < 1e-4
 
 
 def check_logits(program, tolerance=2e-2):

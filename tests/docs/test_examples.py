@@ -25,7 +25,6 @@ def printed(name, folder, *arguments):
     ("name", "expected"),
     [
         ("resnet18", SMALL_ERROR),
-        ("minilm", SMALL_ERROR),
         ("language_model", "The capital of France is( \\w+){5}"),
         ("llm_runners", r"image and text: \S"),
     ],

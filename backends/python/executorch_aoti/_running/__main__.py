@@ -89,11 +89,10 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     if not (wants_text or request["texts"] or request["images"]):
         return time_program(folder, request)
     recorded = records.read(folder)
-    name = (recorded.task or {}).get("name")
-    if recorded.decoding or (name == Rewriting.name and request["prompt"] is not None):
-        if request["texts"] or not wants_text:
-            raise InputError("this model writes text. Give it --prompt, or --audio to transcribe")
+    if wants_text and (recorded.task is None or recorded.task.get("name") == Rewriting.name):
         return generate(folder, request)
+    if recorded.decoding:
+        raise InputError("this model writes text. Give it --prompt, or --audio to transcribe")
     task = kinds.opened(folder, recorded.task, **request["loading"])
     return {"device": task.module.device, "task": task.name, "result": results.of(task, request)}
 

@@ -10,13 +10,14 @@ import numpy
 from executorch_aoti._errors import InputError
 from executorch_aoti._module import Module
 from executorch_aoti._running.tasks import labels, texts
+from executorch_aoti._running.tasks.labels import Labels, Scoring
 from executorch_aoti._running.tasks.task import NoOptions, Task, chosen, listed
 
 
 @dataclasses.dataclass(frozen=True)
 class _Options:
     top_k: int | None = 1
-    function_to_apply: labels.Scoring | None = None
+    function_to_apply: Scoring | None = None
     truncation: bool = False
 
 
@@ -34,8 +35,8 @@ class TextClassification(Task):
     @dataclasses.dataclass(frozen=True)
     class Settings:
         reading: texts.Reading
-        labels: labels.Labels
-        pair_scoring: labels.Scoring
+        labels: Labels
+        pair_scoring: Scoring
 
     def __init__(self, folder: Path, module: Module, settings: Settings) -> None:
         super().__init__(folder, module, settings)

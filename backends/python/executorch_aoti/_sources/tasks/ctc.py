@@ -53,10 +53,10 @@ def recipe(model: Any, tokenizer: Any, extractor: Any) -> Recipe:
         if not matches:
             raise InputError(f"{type(part).__name__} cannot be matched. {loading.OWN_FUNCTION}")
     # Two frames, since a size of one would be traced as a case of its own.
-    count = getattr(model, "_get_feat_extract_output_lengths")  # noqa: B009
+    count = model._get_feat_extract_output_lengths
     shortest = next(each for each in itertools.count(hop, hop // 8 or 1) if count(each) >= 2)
     longest = _LONGEST_SECONDS * rate
-    sizes = {1: Dim.DYNAMIC(min=shortest, max=longest)}  # type: ignore[operator]
+    sizes = {1: Dim.DYNAMIC(min=shortest, max=longest)}
     shorter = noise[:, : max(shortest, rate // 3)].clone()
     forward = common.Part(hearing, {"samples": noise}, sizes, [(shorter,)])
     settings = SpeechRecognition.Settings(spelling, rate, hop, shortest, longest)

@@ -65,7 +65,7 @@ def _of_any_size(forward: Part, framing: Framing) -> Part:
     if longest is None:
         raise NoTask("its processor sets no limit on the size of an image")
     square = forward.inputs["pixel_values"]
-    side = Dim.DYNAMIC(min=detection.LEAST_SIDE, max=longest)  # type: ignore[operator]
+    side = Dim.DYNAMIC(min=detection.LEAST_SIDE, max=longest)
     # Two equal sides would be traced as one size. Small examples keep the records small.
     height, width = (max(square.shape[2] // part, 2 * detection.LEAST_SIDE) for part in (4, 3))
     images = torch.randn(2, square.shape[1], height, width + 1, generator=encoders.seeded())

@@ -12,7 +12,7 @@ _MODULES = "modules.json"
 _MODEL = "config_sentence_transformers.json"
 _ENCODERS = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 _KNOWN = {"max_seq_length", "do_lower_case", "unpad_inputs", "module_output_name"}
-_USUAL = {
+_USUAL: dict[str, list[Any]] = {
     "transformer_task": ["feature-extraction", "sequence-classification"],
     "modality_config": [
         {"text": {"method": "forward", "method_output_name": name}}

@@ -25,15 +25,15 @@ def recipe(model: Any, tokenizer: Any, checkpoint: Checkpoint | None, wanted: in
         own = tokenizer.backend_tokenizer
         steps = [normalizers.Lowercase(), *([own.normalizer] if own.normalizer else [])]
         own.normalizer = normalizers.Sequence(steps)
+    # sentence-transformers' limit stands in for the tokenizer's, also where it is higher.
+    tokenizer.model_max_length = max(tokenizer.model_max_length, saved.max_seq_length or 0)
     limit = reading.limit_of(model.config, tokenizer)
     cut_at = saved.max_seq_length or limit
     # Where texts are cut at the model's limit, the program must take all that is left.
     is_classifier = common.has_head(model, "ForSequenceClassification")
     cuts = pool is not None or (is_classifier and model.config.num_labels == 1)
     usual = max(_USUAL_LENGTH, cut_at or 0) if cuts else _USUAL_LENGTH
-    positions = getattr(model.config, "max_position_embeddings", None) or cut_at
-    most = max(limit, min(cut_at, positions)) if limit and cut_at else limit
-    length = checked_length(wanted, most, usual)
+    length = checked_length(wanted, limit, usual)
 
     parts = {"forward": (forward := encoders.for_text(model, tokenizer, length))}
     try:
