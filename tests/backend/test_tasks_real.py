@@ -13,7 +13,7 @@ from PIL import Image
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sklearn.datasets import load_sample_images
 
-from tests.backend import tasks
+from tests.backend import servers, tasks
 from tests.backend.checks import run
 from tests.backend.tasks import assert_same
 from tests.backend.test_commands import result_of
@@ -106,6 +106,11 @@ def test_t5(exported):
         assert generator.tokens == tasks.generated(name, prompt, max_new_tokens=40)
     result = result_of("run", folder, "--prompt", STORY, "--max-tokens", 30)
     assert result["tokens"] == tasks.generated(name, STORY, max_new_tokens=30)
+    with servers.serving(folder) as server:
+        asked = {"model": "any", "prompt": STORY, "max_tokens": 30}
+        assert server.client.completions.create(**asked).choices[0].text == result["text"]
+        pieces = server.client.completions.create(**asked, stream=True, stop=" ")
+        assert "".join(each.choices[0].text for each in pieces) == result["text"].split()[0]
 
 
 def test_a_compiled_search_with_beams(exported, tmp_path):

@@ -13,7 +13,6 @@ from executorch_aoti._running.answers import Answer
 from executorch_aoti._running.generation import Generator
 from executorch_aoti._running.speech.transcript import Transcript
 from executorch_aoti._running.tasks import kinds
-from executorch_aoti._running.tasks.rewriting import Rewriting
 
 
 def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +88,7 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     if not (wants_text or request["texts"] or request["images"]):
         return time_program(folder, request)
     recorded = records.read(folder)
-    if wants_text and (recorded.task is None or recorded.task.get("name") == Rewriting.name):
+    if wants_text and kinds.is_for_generator(recorded):
         return generate(folder, request)
     if recorded.decoding:
         raise InputError("this model writes text. Give it --prompt, or --audio to transcribe")

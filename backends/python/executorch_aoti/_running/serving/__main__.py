@@ -38,8 +38,8 @@ def _bound(host: str, port: int, has_key: bool) -> tuple[socket.socket, bool]:
 
 
 def _opened(folder: Path, loading: dict[str, Any]) -> Generator | Task:
-    if task := records.read(folder).task:
-        return kinds.opened(folder, task, **loading)
+    if not kinds.is_for_generator(recorded := records.read(folder)):
+        return kinds.opened(folder, recorded.task, **loading)
     generator = Generator(folder, **loading)
     # Now, and not in the reply to the first client that needs one.
     is_speech = generator._decoding.speech is not None

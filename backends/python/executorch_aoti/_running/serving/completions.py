@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from executorch_aoti._running.engine import Engine
 from executorch_aoti._running.generation import Generator
 from executorch_aoti._running.serving import choices
 from executorch_aoti._running.serving.replies import Document, Refusal, Reply, unsupported
@@ -73,5 +74,6 @@ def begin(generator: Generator, model: str, body: Any) -> Reply:
 
 def _sampled(generator: Generator, options: dict[str, Any]) -> dict[str, Any]:
     """As the model's config says. `complete` alone would be greedy."""
-    usual = {"temperature": generator._engine().sampling.temperature}
-    return options | usual if options["temperature"] is None else options
+    if options["temperature"] is None and isinstance(engine := generator._model, Engine):
+        return options | {"temperature": engine.sampling.temperature}
+    return options

@@ -35,6 +35,10 @@ class _Record:
     refusal: str = "it was exported with none. Export the model with `buildkit export hf:NAME DIR`"
 
 
+def is_for_generator(recorded: records.Records) -> bool:
+    return recorded.task is None or recorded.task.get("name") == rewriting.Rewriting.name
+
+
 def opened(folder: Path, record: Mapping[str, Any] | None, **loading: Any) -> Task:
     """`record` is `Records.task`, and `loading` is for `load`."""
     manifest = folder / records.MANIFEST

@@ -13,6 +13,9 @@ from executorch_aoti._module import Module
 from executorch_aoti._running.answers import Answer
 from executorch_aoti._running.tasks import search, texts
 from executorch_aoti._running.tasks.task import Task, chosen, listed
+from executorch_aoti._running.text import stops
+
+_IDLE = ("top_k", "top_p", "min_p", "seed")  # Nothing is sampled.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,19 +57,19 @@ class Rewriting(Task):
 
     def complete(self, prompt: str, **options: Any) -> Answer:
         """With the keywords of `Generator`."""
-        given = {name: value for name, value in options.items() if value is not None}
+        given = {n: value for n, value in options.items() if value is not None and n not in _IDLE}
         if given.pop("temperature", 0):
             raise InputError(
                 "an encoder-decoder searches, and does not sample. Set temperature to 0"
             )
         if "max_tokens" in given:
             given["max_new_tokens"] = given.pop("max_tokens")
-        return self._start(prompt, given)
+        return self._start(prompt, given, stops.checked(given.pop("stop", None)))
 
-    def _start(self, prompt: str, options: dict[str, Any]) -> Answer:
+    def _start(self, prompt: str, options: dict[str, Any], ends: Sequence[str] = ()) -> Answer:
         given = chosen(_Options, options)
         (encoding,) = self._reader.encode([texts.checked(prompt)], cuts=given.truncation)
-        return _Rewritten(self, encoding.ids, self._rules(given))
+        return _Rewritten(self, encoding.ids, self._rules(given), stops.Until(ends))
 
     def _rules(self, given: _Options) -> search.Rules:
         settings, own = self._settings, self._settings.rules
@@ -102,9 +105,14 @@ class _Cancelled(Exception):
 class _Rewritten(Answer):
     """It comes in one piece: no token is certain until a search has ended."""
 
-    def __init__(self, task: Rewriting, prompt: list[int], rules: search.Rules) -> None:
+    # As a `Completion` has them.
+    logprobs, reused_tokens = (), 0
+
+    def __init__(
+        self, task: Rewriting, prompt: list[int], rules: search.Rules, until: stops.Until
+    ) -> None:
         super().__init__()
-        self._task, self.prompt, self._rules = task, prompt, rules
+        self._task, self.prompt, self._rules, self._until = task, prompt, rules, until
 
     def cancel(self) -> None:
         self.finish_reason = self.finish_reason or "cancelled"
@@ -124,5 +132,6 @@ class _Rewritten(Answer):
             return ""
         own_ends = () if rules.forced_eos_token_id else rules.eos_token_id
         is_whole = len(self.tokens) < rules.max_new_tokens or {*self.tokens[-1:]} & {*own_ends}
-        self.finish_reason = "stop" if is_whole else "length"
-        return str(task._reader.whole.decode(self.tokens, skip_special_tokens=True))
+        text = self._until.add(task._reader.whole.decode(self.tokens, skip_special_tokens=True))
+        self.finish_reason = "stop" if is_whole or self._until.found else "length"
+        return text + self._until.rest()
