@@ -111,10 +111,12 @@ def _some(names: Iterable[str]) -> str:
 
 
 def _refuse_other_weights(checkpoint: Checkpoint, model: Any, report: dict[str, Any]) -> None:
-    name, kind, missing = checkpoint.name, type(model).__name__, report["missing_keys"]
+    name, kind = checkpoint.name, type(model).__name__
+    # Only training masks a sound with that vector, and wav2vec 2 was saved without it.
+    missing = [each for each in report["missing_keys"] if not each.endswith("masked_spec_embed")]
     fix = "Check that its config.json belongs to these weights"
     if missing and all(each.startswith("pooler.") for each in missing):
-        model.pooler, missing = None, ()  # It was saved without this optional output.
+        model.pooler, missing = None, []  # It was saved without this optional output.
     if missing:
         raise InputError(f"{name} has no values for {_some(missing)}, which {kind} needs. {fix}")
     if misshapen := [each[0] for each in report["mismatched_keys"]]:

@@ -23,10 +23,14 @@ class _Hearing(nn.Module):
         self.model: Any = model
         self.normalizes = normalizes
 
+    def prepared(self, samples: Tensor) -> Tensor:
+        if not self.normalizes:
+            return samples
+        centred = samples - samples.mean()
+        return centred / (centred.square().mean() + 1e-7).sqrt()
+
     def forward(self, samples: Tensor) -> Tensor:
-        if self.normalizes:
-            samples = nn.functional.layer_norm(samples, samples.shape[1:], eps=1e-7)
-        logits: Tensor = self.model(samples.to(self.model.dtype)).logits
+        logits: Tensor = self.model(self.prepared(samples).to(self.model.dtype)).logits
         return logits.float()
 
 
@@ -41,13 +45,11 @@ def recipe(model: Any, tokenizer: Any, extractor: Any) -> Recipe:
     hearing = _Hearing(model, extractor.do_normalize).eval()
     noise = torch.randn(1, rate, generator=encoders.seeded()) / 10 + 0.01
     values = extractor(noise[0].numpy(), sampling_rate=rate, return_tensors="pt")["input_values"]
-    expected = model(values.to(model.device, model.dtype)).logits
-    noise = noise.to(model.device)
-    spelling = _spelling(tokenizer, expected.shape[-1])
+    spelling = _spelling(tokenizer, model.config.vocab_size)
     frames = torch.randint(len(spelling.tokens), (500,), generator=encoders.seeded()).tolist()
     frames += [tokenizer.pad_token_id, frames[-1], frames[-1]]
     for part, matches in (
-        (extractor, common.agree(hearing(noise), expected, model.dtype)),
+        (extractor, common.agree(hearing.prepared(noise), values, torch.float32)),
         (tokenizer, spelling.text(frames) == tokenizer.decode(frames)),
     ):
         if not matches:
@@ -57,6 +59,7 @@ def recipe(model: Any, tokenizer: Any, extractor: Any) -> Recipe:
     shortest = next(each for each in itertools.count(hop, hop // 8 or 1) if count(each) >= 2)
     longest = _LONGEST_SECONDS * rate
     sizes = {1: Dim.DYNAMIC(min=shortest, max=longest)}
+    noise = noise.to(model.device)
     shorter = noise[:, : max(shortest, rate // 3)].clone()
     forward = common.Part(hearing, {"samples": noise}, sizes, [(shorter,)])
     settings = SpeechRecognition.Settings(spelling, rate, hop, shortest, longest)
