@@ -20,7 +20,7 @@ _CONVERT = "Give a whole JPEG, PNG or WebP file"
 def read(source: "Source | Image.Image") -> "Image.Image":
     """Turned as its EXIF data says. Transparency is dropped, as transformers drops it."""
     extras.require("an image", "pillow")
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
     try:
@@ -35,7 +35,7 @@ def read(source: "Source | Image.Image") -> "Image.Image":
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         most = Image.MAX_IMAGE_PIXELS
         raise InputError(f"{name} has more than {most:,} pixels. Scale it down") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{name} is in no format of images that is known. {_CONVERT}") from None
     except Exception as error:  # Pillow's decoders raise many kinds for a damaged file.
         if cause := getattr(error, "strerror", None):
