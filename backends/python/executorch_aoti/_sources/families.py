@@ -10,7 +10,7 @@ from transformers.models.auto import modeling_auto
 
 from executorch_aoti._errors import InputError
 from executorch_aoti._running import extras
-from executorch_aoti._sources import language, loading, whisper
+from executorch_aoti._sources import language, loading, towers, whisper
 from executorch_aoti._sources.checkpoint import Checkpoint
 from executorch_aoti._sources.recipe import Choices, Recipe
 from executorch_aoti._sources.tasks import ctc, seq2seq, text
@@ -31,7 +31,6 @@ class Family:
     name: str
     has: Callable[[Any, Any], bool]  # Takes a model's class and its config.
     recipe: Callable[[Loaded, Choices], Recipe]
-    keeps_towers: bool = False
 
 
 def _is_one_of(kind: Any, *names: str) -> bool:
@@ -65,7 +64,10 @@ def _speech(loaded: Loaded, choices: Choices) -> Recipe:
 
 
 def _language(loaded: Loaded, choices: Choices) -> Recipe:
-    return language.recipe(loaded.model, loaded.tokenizer, choices.max_length, choices.for_gpu)
+    model, tower = loaded.model, None
+    if towers_of(model.config) and not choices.text_only:
+        tower = towers.Tower(model, loaded.processor("AutoProcessor"))
+    return language.recipe(model, loaded.tokenizer, choices.max_length, choices.for_gpu, tower)
 
 
 def _tokenizer(loaded: Loaded) -> Any:
@@ -128,7 +130,7 @@ FAMILIES = (
     Family("a causal language model", _is_language, _language),
     Family("a text encoder", _encodes("input_ids"), _text),
     Family("an image model", _encodes("pixel_values"), _images),
-    Family("a model like CLIP", _is_contrastive, _contrastive, keeps_towers=True),
+    Family("a model like CLIP", _is_contrastive, _contrastive),
     Family("a speech model like wav2vec 2", _is_ctc, _ctc),
     Family("an encoder-decoder for text", _is_seq2seq, _seq2seq),
 )
@@ -139,9 +141,6 @@ def family_of(kind: Any, config: Any, choices: Choices) -> Family:
     if family is None:
         names = ", ".join(each.name for each in FAMILIES)
         raise InputError(f"{kind.__name__} is none of: {names}. {loading.OWN_FUNCTION}")
-    if (towers := towers_of(config)) and not (choices.text_only or family.keeps_towers):
-        raise InputError(
-            f"{kind.__name__} also sees or hears ({', '.join(towers)}), and that part cannot be "
-            "exported. To leave it out, pass --text-only, or text_only=True"
-        )
+    if family.recipe is _language and towers_of(config) and not choices.text_only:
+        towers.refuse_unknown(kind, config)
     return family
