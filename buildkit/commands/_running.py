@@ -12,6 +12,7 @@ from buildkit.commands import _flags as flags
 from buildkit.deploying.delegate import find_installation
 from buildkit.probing.python import probe_python, target_prefix
 
+_LARGEST_SCHEMA = 4 << 20
 OPTIONS = ("max_tokens", "temperature", "top_p", "top_k", "min_p", "seed", "stop", "schema")
 _LOADING = ("device", "threads", "max_length", "max_sessions")
 
@@ -62,7 +63,7 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
 def _schema(path: Path) -> dict[str, Any]:
     fix = 'Write a JSON schema in it, such as {"type": "object"}.'
     try:
-        schema = json.loads(read_text(path))
+        schema = json.loads(read_text(path, _LARGEST_SCHEMA))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not JSON: {error}.", fix) from None
     if not isinstance(schema, dict):

@@ -1,4 +1,5 @@
 import argparse
+import itertools
 import json
 import sys
 from typing import Any
@@ -14,9 +15,14 @@ from buildkit.jobs import requests
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     running.add_folder(parser)
+    add("--prompt", metavar="TEXT", help="stream a language model's answer; - reads it from stdin")
+    text = "sound to transcribe, or for the prompt to ask about"
+    add("--audio", type=flags.path, metavar="FILE", help=text)
+    text = "a text for the model's task, such as one to embed or a label for CLIP; may be repeated"
+    add("--text", action="append", metavar="TEXT", help=text)
+    text = "an image for the model's task, or for the prompt to ask about; may be repeated"
+    add("--image", type=flags.path, action="append", metavar="FILE", help=text)
     job = parser.add_mutually_exclusive_group().add_argument
-    job("--prompt", metavar="TEXT", help="stream a language model's answer; - reads it from stdin")
-    job("--audio", type=flags.path, metavar="FILE", help="stream Whisper's transcript")
     job("--repeat", type=flags.count, metavar="N", help="time N calls (default: a second's worth)")
     job("--profile", action="store_true", help="show the time of each kernel and layer")
     add("--trace", type=flags.path, metavar="FILE.json", help="write the profile as a Chrome trace")
@@ -30,6 +36,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_json(parser)
 
 
+def _is_given(arguments: argparse.Namespace, name: str) -> bool:
+    return (value := getattr(arguments, name)) is not None and value is not False
+
+
+def _refuse_clashing_flags(arguments: argparse.Namespace) -> None:
+    for these, those in (
+        (["repeat", "profile"], ["prompt", "audio", "image", "text"]),
+        (["text"], ["prompt", "audio"]),
+        (["raw"], ["audio", "image"]),
+        (["language", "timestamps"], ["prompt"]),
+    ):
+        for one, other in itertools.product(these, those):
+            if _is_given(arguments, one) and _is_given(arguments, other):
+                raise UsageError(f"--{one} is not allowed with --{other}.", "Leave one out.")
+
+
 def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
     has_prompt, has_audio = arguments.prompt is not None, arguments.audio is not None
     for names, needs, has_it in (
@@ -39,7 +61,7 @@ def _refuse_idle_flags(arguments: argparse.Namespace) -> None:
         (running.OPTIONS, "--prompt", has_prompt or has_audio),
     ):
         for name in () if has_it else names:
-            if (value := getattr(arguments, name)) is not None and value is not False:
+            if _is_given(arguments, name):
                 flag = f"--{name.replace('_', '-')}"
                 raise UsageError(f"{flag} needs {needs}.", f"Add {needs}, or leave {flag} out.")
 
@@ -70,6 +92,16 @@ def _show_profiles(result: dict[str, Any]) -> None:
         print(*map(printable, call["table"].splitlines()), sep="\n")
 
 
+def _show_result(result: Any) -> None:
+    """A transcript as it is, and all else as JSON, with a line for each item."""
+    if isinstance(result, dict) and list(result) == ["text"]:
+        print(printable(result["text"]))
+    elif isinstance(result, list) and result and isinstance(result[0], dict | list):
+        print("[", ",\n ".join(map(json.dumps, result)), "]", sep="")
+    else:
+        print(json.dumps(result))
+
+
 def _show_rate(result: dict[str, Any], most: int | None) -> None:
     count, rate = len(result["tokens"]), result["tokens_per_second"]
     line = f"{count} tokens on {result['device']}: the first after {_time(result['first_seconds'])}"
@@ -86,10 +118,13 @@ def _show_rate(result: dict[str, Any], most: int | None) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _refuse_idle_flags(arguments)
+    _refuse_clashing_flags(arguments)
     names = ("prompt", "raw", "system", "language", "timestamps", "repeat", "profile")
     request = running.request_of(arguments) | {name: getattr(arguments, name) for name in names}
     request["options"] = running.options_of(arguments)
     request["audio"] = arguments.audio and str(arguments.audio)
+    request["images"] = list(map(str, arguments.image or ()))
+    request["texts"] = arguments.text or []
     request["trace"] = arguments.trace and str(arguments.trace)
     python = running.python_of(arguments)
     if arguments.prompt == "-":
@@ -105,6 +140,8 @@ def run(arguments: argparse.Namespace) -> int:
         _show_rate(result, arguments.max_tokens)
     if arguments.json:
         print(json.dumps({"format": 1, **result}, indent=2))
+    elif "result" in result:
+        _show_result(result["result"])
     elif "profiles" in result:
         _show_profiles(result)
     elif "calls" in result:

@@ -7,10 +7,12 @@ from typing import Any
 
 import executorch_aoti
 from executorch_aoti import _requests
-from executorch_aoti._running import calls, records, timing
+from executorch_aoti._errors import InputError
+from executorch_aoti._running import calls, records, results, timing
 from executorch_aoti._running.answers import Answer
 from executorch_aoti._running.generation import Generator
 from executorch_aoti._running.speech.transcript import Transcript
+from executorch_aoti._running.tasks import kinds
 
 
 def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
@@ -31,13 +33,16 @@ def time_program(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
 
 def _ask(generator: Generator, request: dict[str, Any]) -> Answer:
     options = request["options"]
-    if request["audio"] is not None:
+    if request["prompt"] is None:
         heard = {"language": request["language"], "timestamps": request["timestamps"] or None}
         return generator.transcribe(request["audio"], **heard, **options)
-    if request["system"] is None:
+    parts = [{"type": "image", "path": path} for path in request["images"]]
+    parts += [{"type": "audio", "path": request["audio"]}] if request["audio"] else []
+    if request["system"] is None and not parts:
         return generator.complete(request["prompt"], raw=request["raw"], **options)
-    said = {"system": request["system"], "user": request["prompt"]}
-    messages = [{"role": role, "content": text} for role, text in said.items()]
+    content = [*parts, {"type": "text", "text": request["prompt"]}] if parts else request["prompt"]
+    said = {"system": request["system"], "user": content}
+    messages = [{"role": role, "content": each} for role, each in said.items() if each is not None]
     return generator.chat(messages, **{"temperature": 0} | options)
 
 
@@ -78,8 +83,17 @@ def generate(folder: Path, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
+    folder = Path(request["folder"])
     wants_text = request["prompt"] is not None or request["audio"] is not None
-    return (generate if wants_text else time_program)(Path(request["folder"]), request)
+    if not (wants_text or request["texts"] or request["images"]):
+        return time_program(folder, request)
+    recorded = records.read(folder)
+    if wants_text and kinds.is_for_generator(recorded):
+        return generate(folder, request)
+    if recorded.decoding:
+        raise InputError("this model writes text. Give it --prompt, or --audio to transcribe")
+    task = kinds.opened(folder, recorded.task, **request["loading"])
+    return {"device": task.module.device, "task": task.name, "result": results.of(task, request)}
 
 
 if __name__ == "__main__":
