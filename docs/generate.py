@@ -224,8 +224,8 @@ def families() -> Iterator[str]:
     yield GENERATED
     yield textwrap.dedent(f"""\
         `python noxfile.py -s families` builds a tiny model with random weights for each of the
-        {len(results)} causal architectures in transformers {versions}, exports its text model for the
-        CPU, and asks it three prompts at once.""")
+        {len(results)} causal architectures in transformers {versions}, exports its text model for
+        the CPU, and asks it three prompts at once.""")
     meanings = {
         "right": "the program passed verification, and gave the tokens of `generate`",
         "rehearsed": "it gave the model's logits in eager PyTorch, and has not been compiled",

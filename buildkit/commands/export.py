@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--dtype",
         choices=["float32", "float16", "bfloat16"],
-        help="the type to compute in; by default the model's own, but float32 for hf:NAME on the CPU",
+        help="the type to compute in; by default its own, but float32 for hf:NAME on the CPU",
     )
     add("--platform", choices=["linux", "windows"], default="linux", help="where it will run")
     add(

@@ -7,9 +7,10 @@ import json
 import numpy
 import pytest
 import torch
+import transformers
 from executorch_aoti import Error, Generator, InputError, export_pretrained
 from executorch_aoti._running import records
-from executorch_aoti._sources import quantizing
+from executorch_aoti._sources import quantizing, towers
 from PIL import Image
 
 from tests.backend import pretrained
@@ -123,3 +124,60 @@ def test_a_config_alone_shows_what_cannot_be_exported(settings, message, tmp_pat
     (tmp_path / "config.json").write_text(json.dumps(config))
     with torch.no_grad(), pytest.raises(Error, match=message):
         export_pretrained(tmp_path, tmp_path / "out", device="cpu")
+
+
+def llava():
+    words = pretrained.gemma_3_processor().tokenizer
+    vision = pretrained.SIZES | {
+        "model_type": "clip_vision_model",
+        "image_size": 24,
+        "patch_size": 8,
+    }
+    config = transformers.LlavaConfig(
+        text_config=pretrained.causal(vocab_size=261).config,
+        vision_config=vision | {"num_hidden_layers": 2},
+        image_token_index=260,
+    )
+    images = transformers.CLIPImageProcessor(size={"shortest_edge": 28}, crop_size=24)
+    how = {"vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+    processor = transformers.LlavaProcessor(images, words, 8, **how)
+    return transformers.LlavaForConditionalGeneration(config), processor
+
+
+def idefics_3():
+    words = pretrained.tokenizer()
+    words.add_tokens(
+        [f"<row_{r}_col_{c}>" for r in (1, 2, 3) for c in (1, 2, 3)], special_tokens=True
+    )
+    edges = {"size": {"longest_edge": 80}, "max_image_size": {"longest_edge": 32}}
+    images = transformers.Idefics3ImageProcessor(**edges)
+    processor = transformers.Idefics3Processor(images, words, image_seq_len=4)
+    config = transformers.Idefics3Config(
+        text_config=pretrained.causal(vocab_size=280).config,
+        vision_config=pretrained.SIZES | {"image_size": 32, "patch_size": 8},
+        image_token_id=processor.image_token_id,
+        pad_token_id=1,
+    )
+    return transformers.Idefics3ForConditionalGeneration(config), processor
+
+
+@pytest.mark.parametrize("make", [llava, idefics_3])
+def test_cropped_and_split_images_are_those_of_the_processor(make):
+    model, processor = make()
+    tower = towers.Tower(model.eval(), processor)
+    seen, embeddings = tower.probe(), model.get_input_embeddings()
+    with torch.no_grad():
+        inputs = embeddings(seen.tokens)
+        inputs[seen.tokens == tower.sight.token] = torch.cat(
+            [tower(each[None]) for each in seen.tiles]
+        )
+        assert error(model(inputs_embeds=inputs[None]).logits[0, -1], seen.logits) < 1e-5
+
+
+def test_a_processor_that_does_more_is_refused():
+    model, processor = llava()
+    processor.image_processor = transformers.LlavaImageProcessor(
+        do_pad=True, size={"shortest_edge": 24}, crop_size=24
+    )
+    with pytest.raises(InputError, match="such as by padding"):
+        towers.Tower(model.eval(), processor)

@@ -60,7 +60,8 @@ def _asked(question: Any, ask: Callable[[], Any]) -> tuple[Any, list[sympy.Basic
     """The answer, and the guards on which it rests."""
     if not isinstance(question, torch.SymBool | torch.SymInt | torch.SymFloat):
         return ask(), []
-    guards = question.node.shape_env.guards
+    node: Any = question.node
+    guards = node.shape_env.guards
     known, answer = len(guards), ask()
     if len(guards) > known or not isinstance(question, torch.SymBool):
         return answer, [guard.expr for guard in guards[known:]]

@@ -99,7 +99,7 @@ class Generator:
         if isinstance(self._model, Rewriting):
             self._remember(answer := self._model.complete(cast(str, prompt), **options))
             return cast(Completion, answer)
-        given = {"temperature": 0.0} | _given(options, _FOR_TEXT)
+        given: dict[str, Any] = {"temperature": 0.0} | _given(options, _FOR_TEXT)
         if isinstance(prompt, str) and self._decoding.templates and not raw:
             return self.chat([{"role": "user", "content": prompt}], **given)
         return self._start(self._encode(prompt, adds_special=True), given, continues_prompt=True)

@@ -38,7 +38,7 @@ def recipe(
         length = max(length, step + 1)
     tokens = reference.text_for(model, tokenizer, min(_REHEARSED_TOKENS, step))[None]
     longer = torch.cat([tokens[0], tokens[0, -1:]])
-    answers = reference.logits_after(model, longer, [len(longer) - 1, len(longer)]).split(1)
+    answers = reference.logits_after(model, longer, [len(longer) - 1, len(longer)]).chunk(2)
     vocabulary = answers[0].shape[1]
     rules = list(generation_rules.lines_of(model.generation_config, vocabulary))
 

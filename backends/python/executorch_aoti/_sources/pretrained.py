@@ -57,7 +57,7 @@ def export_pretrained(
 
 
 @contextlib.contextmanager
-def recipe_of(model: Model, choices: Choices) -> Iterator[Recipe]:
+def recipe_of(model: Any, choices: Choices) -> Iterator[Recipe]:
     extras.require("a model of transformers'", "transformers")
     from executorch_aoti._sources import (  # They import transformers.
         families,
@@ -74,7 +74,7 @@ def recipe_of(model: Model, choices: Choices) -> Iterator[Recipe]:
         family = families.family_of(kind, config, choices)  # Before the weights are fetched.
         quantizing.refuse_other_schemes(config, choices.quantize)
         tokenizer = loading.tokenizer_of(checkpoint) if checkpoint else None
-        loaded: Any = model
+        loaded = model
         if is_named:
             dtype = choices.dtype or _usual_type(config, choices)
             with failures.explained():
@@ -89,7 +89,11 @@ def recipe_of(model: Model, choices: Choices) -> Iterator[Recipe]:
                 )
                 recipe = family.recipe(families.Loaded(loaded, tokenizer, checkpoint), choices)
             source = checkpoint.source if is_named else {}
-            known = {"tokenizer": _as_json(tokenizer, recipe), "source": source, "quality": quality}
+            known: dict[str, Any] = {
+                "tokenizer": _as_json(tokenizer, recipe),
+                "source": source,
+                "quality": quality,
+            }
             yield dataclasses.replace(recipe, **known)
 
 

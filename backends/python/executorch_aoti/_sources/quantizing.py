@@ -26,7 +26,7 @@ def _config(scheme: str, depth: int) -> Any:
         return torchao.Float8WeightOnlyConfig(set_inductor_config=False)
     if scheme == "int4" and depth % _GROUP == 0:
         how = {"mapping_type": torchao.MappingType.ASYMMETRIC}
-        return torchao.IntxWeightOnlyConfig(torch.int4, torchao.PerGroup(_GROUP), **how)
+        return torchao.IntxWeightOnlyConfig(torch.int4, torchao.PerGroup(_GROUP), **how)  # type: ignore[attr-defined]
     return torchao.IntxWeightOnlyConfig(torch.int8, torchao.PerAxis(0))
 
 
@@ -96,7 +96,8 @@ class SmallExperts(nn.Module):
             part * (half - zeros).float() * scales.float()
             for half, part, scales, zeros in zip(halves, *split, strict=True)
         ]
-        return sum(terms[1:], terms[0]).sum((2, 3))
+        products: Tensor = sum(terms[1:], terms[0])
+        return products.sum((2, 3))
 
 
 def judge_of(model: Any, tokenizer: Any) -> Callable[[], dict[str, float]]:

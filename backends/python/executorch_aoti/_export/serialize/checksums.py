@@ -12,7 +12,8 @@ from executorch_aoti import _build
 
 @functools.cache
 def _function() -> Any:
-    function = ctypes.CDLL(_build.FOLDER / "lib/libaoti_host_backend.so").executorch_aoti_checksum
+    library = ctypes.CDLL(str(_build.FOLDER / "lib/libaoti_host_backend.so"))
+    function = library.executorch_aoti_checksum
     function.argtypes, function.restype = (ctypes.c_void_p, ctypes.c_size_t), ctypes.c_uint64
     return function
 

@@ -47,8 +47,8 @@ def _recur(
     rates = None if rate is None else rate.float()
     if step.rehearsed is None:
         return operators.cached_recurrence(*given, rates, step.positions, step.layer)  # type: ignore[no-any-return]
-    whole: list[Any] = step.with_past(1, *given, *([] if rates is None else [rates]))
-    return operators.recur(*[*whole, None][:5])[:, -value.shape[1] :]
+    q, k, v, decay, *rest = step.with_past(1, *given, *([] if rates is None else [rates]))
+    return operators.recur(q, k, v, decay, rest[0] if rest else None)[:, -value.shape[1] :]
 
 
 def _convolution(
