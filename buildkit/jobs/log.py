@@ -30,9 +30,12 @@ class Log:
             print(redacted(text), file=file)
 
     @contextmanager
-    def raw_output(self) -> Iterator[Path]:
-        """A private file for a command to write to. What it prints is not yet fit to attach."""
-        parent = locations.cache("scratch")
+    def raw_output(self, scratch: str | None) -> Iterator[Path]:
+        """A private file for a command to write to. What it prints is not yet fit to attach.
+
+        In a job's `scratch` folder, the next run removes what a kill leaves of it.
+        """
+        parent = Path(scratch) if scratch and Path(scratch).is_dir() else locations.cache("scratch")
         parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
             yield Path(folder, "output")

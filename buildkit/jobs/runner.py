@@ -66,7 +66,7 @@ class Runner:
         inherited = {name: value for name, value in os.environ.items() if name not in _HIDDEN}
         # Output goes to a file. If we are killed, the command is not felled by a broken pipe
         # halfway: it finishes, and its locks hold back the next run until it has.
-        with self.progress.log.raw_output() as file:
+        with self.progress.log.raw_output(self.variables.get("TMPDIR")) as file:
             with file.open("ab") as output:
                 process = subprocess.Popen(
                     command,
