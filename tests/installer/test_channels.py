@@ -95,7 +95,8 @@ def test_an_example_that_wants_an_older_torch_never_gets_it(sandbox, installer):
     sandbox.index.add("whl/cpu", wheel("torchvision", "0.29.2+cpu", "torch"))
     older = wheel("timm", "2.0", "torch<2.15")
     sandbox.index.add("simple", older, wheel("timm", "1.0", "torch"), wheel("transformers", "5.0"))
-    sandbox.run("install_requirements.py", "--example", "--minimal", "--env", sandbox.env)
+    sandbox.check_out()  # Its project has no extras, which this index would lack.
+    sandbox.run("install_requirements.py", "--example", "--env", sandbox.env)
     assert {"torch": "2.15.0+cpu", "timm": "1.0"}.items() <= sandbox.packages().items()
 
 
