@@ -76,7 +76,7 @@ def wheel(tools, tmp_path_factory):
 
 
 def test_it_passes_the_audit(wheel):
-    assert audit_wheel(wheel, []).startswith("8 binaries")
+    assert audit_wheel(wheel, []).startswith("9 binaries")
 
 
 def test_it_carries_the_licence_of_openblas(wheel):

@@ -99,7 +99,8 @@ class Reader:
     def _parsed(self, text: str) -> tuple[list[dict[str, Any]], str]:
         """The calls, and the text after or between them."""
         opening, closing = self.form.opening, self.form.closing
-        calls, other = [], ""
+        calls: list[Any] = []
+        other = ""
         while text:
             text = text.removeprefix(opening).lstrip()
             found, length = self._first_in(text)
