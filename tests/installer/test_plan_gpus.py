@@ -223,7 +223,7 @@ def test_from_cuda_13_2_on_orin_runs_it():
     [
         ("12.6", {"CUDAARCHS": "all-major"}, "50-real;60-real;70-real;80-real;90"),
         ("13.0", {"CUDAARCHS": "all-major"}, "75-real;80-real;90-real;100-real;110-real;120"),
-        ("13.0", {"TORCH_CUDA_ARCH_LIST": "Ampere+Tegra"}, "87-real"),
+        ("13.0", {"TORCH_CUDA_ARCH_LIST": "Ampere+Tegra;9.0"}, "87-real;90-real"),
         ("13.0", {"TORCH_CUDA_ARCH_LIST": "Blackwell"}, "100-real;103-real;120-real;121"),
         ("12.8", {"TORCH_CUDA_ARCH_LIST": "Blackwell"}, "100-real;120"),
     ],

@@ -8,6 +8,7 @@ import pytest
 from buildkit.base.errors import UsageError
 from buildkit.base.version import VERSION
 from buildkit.data import compatibility
+from buildkit.data.extras import optional_requirements
 from buildkit.data.facts import LockedBuild, Prebuilt
 from buildkit.data.options import Options
 from buildkit.data.wheel_record import Record, local_version
@@ -70,7 +71,11 @@ def test_a_gpu_that_no_wheel_serves_is_not_sent_to_the_host():
 
 def test_the_host_alone_leaves_out_nvidias_libraries():
     made = plan(machine(driver(580, H100), wheels=(CUDA_13,)), runtime=True, cpu=True)
-    assert made.requirements == ("executorch==1.6.0", "numpy>=2")
+    assert made.requirements == (
+        "executorch==1.6.0",
+        "numpy>=2",
+        *optional_requirements(runtime=True),
+    )
 
 
 def test_a_wheelhouse_without_nvidias_libraries_serves_only_a_machine_with_no_gpu():
