@@ -75,6 +75,7 @@ std::vector<Tensor> Executable::run(const Call& call) {
   AOTI_CHECK(call.inputs.size() == input_count(), InvalidArgument, "the model takes ",
              input_count(), " tensors, not ", call.inputs.size());
   InputChecker checker;
+  checker.has_values = !call.step;
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     checker.check(i, input_rules_[i], call.inputs[i].tensor);
   }

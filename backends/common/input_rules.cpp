@@ -60,7 +60,7 @@ void InputChecker::check(size_t index, const InputRule& rule, const Tensor& tens
                  ", which is ", first->size);
     }
   }
-  check_indices(index, rule, tensor);
+  if (has_values) check_indices(index, rule, tensor);
 }
 
 std::vector<InputRule> recover_input_rules(std::string_view library, size_t input_count) {

@@ -29,6 +29,8 @@ class InputChecker {
  public:
   void check(size_t index, const InputRule& rule, const Tensor& tensor);
 
+  bool has_values = true;  // A step's are written later, by an engine that has checked them.
+
  private:
   struct Seen {
     int32_t symbol;

@@ -18,6 +18,12 @@ needs_executorch_runtime = pytest.mark.skipif(
     reason="executorch 1.5's own runtime runs no program with this torch",
 )
 
+# For programs that take minutes to export on two cores, and whose kind another test covers.
+slow_on_the_host = pytest.mark.parametrize(
+    "device",
+    [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
+
 
 def error(actual, expected):
     """The norm of the difference over the norm. NaN is an infinite error."""

@@ -75,8 +75,8 @@ ARCHITECTURES = {
         num_local_experts=4,
         num_experts_per_tok=2,
     ),
-    "learned_positions": lambda: with_rules(causal("gpt2", **CONTEXT)),
-    "own_attention": lambda: causal("codegen", **CONTEXT, rotary_dim=4),
+    "learned_positions": lambda: causal("gpt2", **CONTEXT),
+    "own_attention": lambda: with_rules(causal("codegen", **CONTEXT, rotary_dim=4)),
     "delta_rule": lambda: causal(
         "qwen3_5_text",
         **CONTEXT,

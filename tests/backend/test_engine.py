@@ -19,8 +19,14 @@ from tests.backend.pretrained import generated
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+
+def slow_if_covered(name):
+    """Another architecture has the same kind of state."""
+    return pytest.param(name, marks=[pytest.mark.slow] * (name in ("learned_positions", "mamba")))
+
+
 architectures = pytest.mark.parametrize(
-    "program", ["chat", *catalog.LANGUAGE_MODELS], indirect=True
+    "program", ["chat", *map(slow_if_covered, catalog.LANGUAGE_MODELS)], indirect=True
 )
 
 
@@ -162,11 +168,11 @@ def test_a_plain_call_cannot_pass_the_first_context(device, long_rope):
         long_rope.load()(torch.tensor([[5]]), torch.tensor([48]))
 
 
-def test_a_plain_call_cannot_go_back_in_a_recurrent_model(device, mamba):
-    module, tokens = mamba.load(), torch.tensor([words(9, 0)])
+def test_a_plain_call_cannot_go_back_in_a_recurrent_model(device, delta_rule):
+    module, tokens = delta_rule.load(), torch.tensor([words(9, 0)])
     for start, end in [(0, 5), (5, 6), (0, 2), (2, 9)]:
         (logits,) = module(tokens[:, start:end], torch.arange(start, end))
-        assert error(logits, mamba.model(tokens[:, :end]).logits[:, -1]) < 1e-4
+        assert error(logits, delta_rule.model(tokens[:, :end]).logits[:, -1]) < 1e-4
     with pytest.raises(InputError, match="position"):
         module(tokens[:, 4:], torch.arange(4, 9))
 

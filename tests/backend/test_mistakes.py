@@ -10,7 +10,9 @@ import numpy
 import pytest
 import torch
 from executorch_aoti import Error, InputError, OutOfMemoryError
+from executorch_aoti._export.serialize import checksums
 
+from buildkit.programs.program import read_program
 from tests.backend.checks import RUNNER, error, run, run_python
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
@@ -77,17 +79,25 @@ def test_a_pair_may_be_renamed(stateful, copy):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b"BKAOTI0003", b"BKAOTI9999", "newer than this backend"),
-        (b"BKAOTI0003", b"BKAOTI0002", "no longer read. Export it again"),
-        (b"BKAOTI0003", b"so\nweights", "before ExecuTorch 1.5"),
+        (b"BKAOTI0004", b"BKAOTI9999", "newer than this backend"),
+        (b"BKAOTI0004", b"BKAOTI0002", "no longer read. Export it again"),
+        (b"BKAOTI0004", b"so\nweights", "before ExecuTorch 1.5"),
         (b"AotiHostBackend", b"SomeElseBackend", "another backend, SomeElseBackend"),
         (b"aoti_torch_get_strides\0", b"aoti_torch_not_written\0", "lacks: aoti_torch_not_written"),
         (b"\x7fELF\2", b"MZ\0\0\2", "exported for Windows"),
     ],
 )
 def test_a_program_for_something_else(stateful, copy, old, new, message):
-    assert old in copy.read_bytes()
-    copy.write_bytes(copy.read_bytes().replace(old, new))
+    data = copy.read_bytes()
+    assert old in data
+    changed = data.replace(old, new)
+    for name, library in read_program(copy).named_data.items():
+        if name.endswith("_so_blob"):  # As if it had been exported so.
+            before, after = (
+                checksums.of(each) for each in (bytes(library), bytes(library).replace(old, new))
+            )
+            changed = changed.replace(before.to_bytes(8, "little"), after.to_bytes(8, "little"))
+    copy.write_bytes(changed)
     assert_refused(copy, message)
     assert_still_works(stateful)
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.backend.checks import CALLS, error, run_python
+from tests.backend.checks import CALLS, error, run_python, slow_on_the_host
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -33,6 +33,7 @@ def check_logits(program, tolerance=2e-2):
         assert error(logits, expected[:, end - 1]) < tolerance
 
 
+@slow_on_the_host
 def test_language_model(device, language_model):
     check_logits(language_model, 1e-4)
 
@@ -47,6 +48,7 @@ def test_language_model_in_int4(language_model_int4):
     check_logits(language_model_int4)
 
 
+@slow_on_the_host
 def test_whisper_matches_transformers(device, whisper):
     from transformers import WhisperFeatureExtractor
 

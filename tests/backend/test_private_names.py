@@ -52,7 +52,7 @@ def test_an_export_goes_through_each_replacement():
 def test_no_flag_names_this_processor():
     from torch._inductor import cpp_builder
 
-    with cpp_builds.compiling_for_any_processor():
+    with cpp_builds.compiling_to_travel([]):
         flags = cpp_builder.CppTorchDeviceOptions(device_type="cpu", aot_mode=True).get_cflags()
     assert "O3" in flags and not [flag for flag in flags if "native" in flag]
 
@@ -138,7 +138,7 @@ def defined_names(source):
     """The methods and attributes of its classes."""
     for kind in (each for each in ast.walk(ast.parse(source)) if isinstance(each, ast.ClassDef)):
         for node in ast.walk(kind):
-            if isinstance(node, ast.FunctionDef):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
                 yield node.name
             elif isinstance(getattr(node, "ctx", None), ast.Store):
                 yield ast.unparse(node).removeprefix("self.")
@@ -164,7 +164,9 @@ def test_no_private_name_is_used_outside_compat():
     sources = {path: path.read_text() for path in PACKAGE.rglob("*.py")}
     ours = {name for source in sources.values() for name in defined_names(source)}
     ours |= {"_asdict", "_fields", "_make", "_replace"}  # A named tuple's.
-    ours |= {"_experts_implementation"}  # transformers'.
+    ours |= {"_exit"}  # The standard library documents it.
+    ours |= {"_experts_implementation", "_attn_implementation", "_commit_hash"}  # transformers'.
+    ours |= {"_apply_gate", "_apply_post_expert_norm", "_get_feat_extract_output_lengths"}
     found = {
         str(path.relative_to(PACKAGE)): uses
         for path, source in sources.items()

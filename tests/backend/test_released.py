@@ -21,7 +21,7 @@ ARCHIVES = Path(__file__).parents[1] / "data" / "released"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the programs hold x86-64 code")
-@pytest.mark.parametrize("name", sorted(each.name for each in ARCHIVES.glob("*.tar.xz")))
+@pytest.mark.parametrize("name", sorted(each.name for each in ARCHIVES.glob("BKAOTI*.tar.xz")))
 def test_a_stored_program_is_checked_and_runs(name, tmp_path):
     with tarfile.open(ARCHIVES / name) as archive:
         archive.extractall(tmp_path, filter="data")

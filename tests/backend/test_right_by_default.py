@@ -83,16 +83,16 @@ def export_with_its_own_folders(device, folder):
     tempfile.tempdir = str(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCHINDUCTOR_CACHE_DIR", str(folder / "cache"))
-        catalog.export("edges", device, folder / "out")
+        catalog.export("stateful", device, folder / "out")
 
 
-def test_a_program_has_no_paths_and_the_same_bytes_in_any_folder(device, edges, tmp_path):
+def test_a_program_has_no_paths_and_the_same_bytes_in_any_folder(device, stateful, tmp_path):
     forks.call(export_with_its_own_folders, device, tmp_path)
     data = (tmp_path / "out/model.pte").read_bytes()
     for place in (sys.prefix, tmp_path, ROOT, Path(torch.__file__).parent):
         assert str(place).encode() + b"/" not in data
     if device == "cpu":  # A GPU's kernels are chosen by timing them.
-        assert data == edges.path.read_bytes()
+        assert data == stateful.path.read_bytes()
 
 
 def test_a_draft_that_fails_its_check_replaces_nothing(chat, tmp_path):

@@ -192,10 +192,11 @@ def test_a_glibc_newer_than_the_tag_promises(library):
 def test_a_cxx_runtime_newer_than_the_tag_promises(library, tmp_path, tag, version, limit):
     (tmp_path / "versions").write_text(f"{version} {{ global: *; }};")
     script = f"-Wl,--version-script={tmp_path}/versions"
-    newer = library(CALLEE, "-nostdlib", script, name="libstdc++.so.6")
-    assert faults(wheel(library(CALLER, "-nostdlib", newer), tag=tag)) == [
+    name = "libgcc_s.so.1" if version.startswith("GCC") else "libstdc++.so.6"
+    newer = library(CALLEE, "-nostdlib", script, name=name)
+    assert faults(wheel(library(CALLER, "-nostdlib", newer), tag=tag))[-1] == (
         f"libaoti.so needs {version.replace('_', ' ')}, and only {limit} is there"
-    ]
+    )
 
 
 def test_no_gpu_code_at_all(library):

@@ -132,7 +132,7 @@ def test_another_backend_with_its_name_made_harmless(faults, program):
 
 
 def test_a_newer_payload(faults, program):
-    replace(program, b"BKAOTI0003", b"BKAOTI9999")
+    replace(program, b"BKAOTI0004", b"BKAOTI9999")
     assert "'BKAOTI9999', which is newer" in faults(program)
 
 

@@ -40,10 +40,12 @@ def compiling_to_travel(folders: Sequence[str]) -> contextlib.AbstractContextMan
     """
 
     def compile_options(theirs: Any, *arguments: Any, **named: Any) -> tuple[list[str], ...]:
-        definitions, includes, cflags, *rest = theirs(*arguments, **named)
+        definitions, includes, cflags, ldflags, *rest = theirs(*arguments, **named)
         cflags = [flag for flag in cflags if not flag.startswith(("march=", "mcpu="))]
         cflags += [f"ffile-prefix-map={folder}=." for folder in folders]
-        return definitions, includes, cflags, *rest
+        # A source's name is a hash of its command, and so of those folders too.
+        cflags += ["Wno-builtin-macro-redefined", """D__FILE__='"model"'"""]
+        return definitions, includes, cflags, [*ldflags, "s"], *rest
 
     return _COMPILE_OPTIONS.intercepted(compile_options)
 
