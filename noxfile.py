@@ -42,7 +42,7 @@ TEST_TOOLS = ["build", "cmake", "hatchling", "hypothesis", "ninja", "nox", "pyya
 TEST_TOOLS += ["filelock", "pytest", "pytest-xdist"]
 BACKEND = nox.project.load_toml(ROOT / "backends/pyproject.toml")
 EXTRAS = [each for extra in BACKEND["project"]["optional-dependencies"].values() for each in extra]
-CLIENTS = ["httpx", "jsonschema", "openai", "sentence-transformers"]
+CLIENTS = ["expecttest", "httpx", "jsonschema", "openai", "sentence-transformers"]
 SIDE_BY_SIDE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadgroup"]
 QUICK_TESTS = [
     *map(str, sorted(ROOT.glob("tests/installer/test_plan_*.py"))),

@@ -56,11 +56,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _explained(error: OSError) -> StepError:
     message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    if is_full and full_disk.is_in_the_cache(error):
         return full_disk.error("write a file", message)
-    return StepError(
-        message, "Check that path and its permissions, then run the same command again."
-    )
+    fix = "Free some space" if is_full else "Check that path and its permissions"
+    return StepError(message, f"{fix}, then run the same command again.")
 
 
 def _run(argv: Sequence[str]) -> int:

@@ -21,6 +21,12 @@ def is_the_cause(output: str) -> bool:
     return bool(_COMPLAINT.search(output)) or _free_mib() < _AS_GOOD_AS_FULL_MIB
 
 
+def is_in_the_cache(failure: OSError) -> bool:
+    """A write that fails names no file, and then the cache's own room tells."""
+    written = str(failure.filename2 or failure.filename or "")
+    return written.startswith(str(locations.cache_root())) or _free_mib() < _AS_GOOD_AS_FULL_MIB
+
+
 def error(what: str, output: str) -> StepError:
     """`what` completes "Could not ...". The command that met the limit is beside the point."""
     complaint = next(filter(_COMPLAINT.search, output.splitlines()), "")

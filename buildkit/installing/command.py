@@ -4,7 +4,10 @@ The copy carries those of its dependencies that the environment lacks, in a fold
 they are no concern of the environment's constraints or lock file.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from buildkit import bootstrap
 from buildkit.base import locations, own_wheel
@@ -28,11 +31,19 @@ def is_current(packages: Mapping[str, str]) -> bool:
     return packages.get(own_wheel.NAME) in (VERSION, _version_of_a_copy())
 
 
+def _are_on_offer(job: Job, requirements: Sequence[str]) -> bool:
+    """A wheelhouse may hold only what a model needs. The copy then fetches them when it is run."""
+    house = next((each for each in job.machine.listings if each.source == "wheelhouse"), None)
+    names = {canonicalize_name(Requirement(each).name) for each in requirements}
+    return house is None or not job.options.offline or names <= house.versions.keys()
+
+
 def wheel(job: Job, packages: Mapping[str, str]) -> Package:
     """`packages` are the environment's as they will be after the install."""
     machine, carried = job.machine, {}
     wanted = bootstrap.requirements_for(machine.python.release)
-    if missing := tools.unmet(wanted, machine, packages):
+    missing = tools.unmet(wanted, machine, packages)
+    if missing and _are_on_offer(job, missing):
         files = files_under(tools.private_folder(job, missing), ".")
         carried = {n: data for n, data in files.items() if not n.startswith(("bin/", "Scripts/"))}
     return Package.of_wheel(own_wheel.write_copy(job.new_folder(), _version_of_a_copy(), carried))

@@ -184,7 +184,9 @@ def test_a_real_chat_model_answers_as_generate_does(smollm):
 
     name, prompt = catalog.SMOLLM, "Why is the sky blue?"
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    expected = generated(model, as_a_message(prompt, AutoTokenizer.from_pretrained(name)), 64)
+    expected = generated(
+        model, as_a_message(prompt, AutoTokenizer.from_pretrained(name)), 64, use_cache=True
+    )
     assert (
         result_of("run", smollm.path, "--prompt", prompt, "--max-tokens", 64)["tokens"] == expected
     )

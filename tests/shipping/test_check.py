@@ -282,7 +282,7 @@ def test_another_machines_gpu_driver_and_delegate(faults, facts, stock_programs)
     assert "no GPU works" in faults(program, facts())["architecture"]
     assert "only the host" in faults(program, facts(driver(), delegate(None)))["backend"]
     assert faults(program, facts(driver(version="550.1"), delegate("13.0", "80-real"))) == {
-        "driver": "the delegate is for CUDA 13.0, which needs driver 580 or later",
+        "driver": "its kernels for sm_90 need a driver for CUDA 13.0 or later",
         "architecture": "the delegate has no code for GPU (sm_90)",
     }
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from buildkit.base import own_wheel
 from buildkit.probing.python import distributions
 from tests.installer.sandbox import ROOT, neutral_variables, tool
 from tests.installer.wheels import repacked_alone
@@ -39,5 +40,5 @@ def test_a_wheel_built_here_installs_offline_and_runs(buildkit, verified_program
     assert done["delegate"]["url"] == Path(built["wheel"]).as_uri()
     assert done["verified"]["backend"] == "AotiHostBackend"
     installed = {name for name, _, _ in distributions(next(env.glob("lib/*/site-packages")))}
-    assert installed - {"pip"} == {"executorch", "executorch-aoti", "numpy"}
+    assert installed - {"pip"} == {"executorch", "executorch-aoti", "numpy", own_wheel.NAME}
     run(env / "bin/python", "-Ic", RUN, verified_program)
