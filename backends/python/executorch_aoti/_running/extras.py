@@ -9,7 +9,7 @@ from executorch_aoti._errors import Error
 BOUNDS = {
     "jinja2": ">=3.1.6,<4",
     "llguidance": ">=1.7,<2",
-    "tokenizers": ">=0.22,<2",
+    "tokenizers": ">=0.23.1,<2",
     "soundfile": ">=0.13,<0.15",
     "soxr": ">=0.5,<2",
     "prometheus-client": ">=0.20,<1",

@@ -79,7 +79,7 @@ def recipe_of(model: Any, choices: Choices) -> Iterator[Recipe]:
             dtype = choices.dtype or _usual_type(config, choices)
             with failures.explained():
                 needs.check(kind, config, dtype, choices)
-            loaded = loading.model_of(checkpoint, kind, dtype)
+            loaded = quantizing.unpacked(loading.model_of(checkpoint, kind, dtype))
         elif choices.quantize:
             loaded = copy.deepcopy(model)
         with _for_inference(loaded):

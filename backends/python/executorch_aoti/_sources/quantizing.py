@@ -1,5 +1,6 @@
 """Smaller weights, chosen by torchao, and what they cost in quality."""
 
+import copy
 import re
 from collections.abc import Callable
 from importlib import import_module
@@ -123,6 +124,30 @@ def judge_of(model: Any, tokenizer: Any) -> Callable[[], dict[str, float]]:
     return judge
 
 
+@torch.no_grad()
+def unpacked(model: Any) -> Any:
+    """A model from compressed-tensors, with the same values in plain layers. Any other as it is."""
+    method = getattr(getattr(model.config, "quantization_config", None), "quant_method", None)
+    if method != "compressed-tensors":
+        return model
+    model.hf_quantizer.compressor.decompress_model(model)
+    config = copy.deepcopy(model.config)
+    del config.quantization_config
+    plain, report = type(model).from_pretrained(
+        None,
+        config=config,
+        state_dict=model.state_dict(),
+        dtype=model.dtype,
+        output_loading_info=True,
+    )
+    if report["missing_keys"]:
+        raise InputError(
+            f"{min(report['missing_keys'])} could not be unpacked. Export the original model"
+        )
+    plain.generation_config = model.generation_config
+    return plain
+
+
 def refuse_other_schemes(config: Any, wanted: str | None) -> None:
     if wanted not in (None, *SCHEMES):
         raise InputError(f"quantize cannot be {wanted!r}. Choose from: {', '.join(SCHEMES)}")
@@ -133,6 +158,15 @@ def refuse_other_schemes(config: Any, wanted: str | None) -> None:
         raise InputError(
             f"the checkpoint is quantised with {method}, and only torchao and compressed-tensors "
             "can be exported. Export the original model, with --quantize"
+        )
+    groups = (saved.get("config_groups") or {}).values() if isinstance(saved, dict) else ()
+    rounds_more = any(
+        each.get(f"{side}_activations") for each in groups for side in ("input", "output")
+    )
+    if groups and (rounds_more or saved.get("kv_cache_scheme") or saved.get("transform_config")):
+        raise InputError(
+            "the checkpoint's compressed-tensors scheme also changes activations, and only weights "
+            "can be kept. Export the original model, with --quantize"
         )
     if saved and wanted:
         raise InputError(f"the checkpoint is quantised already, with {method}. Leave quantize out")
