@@ -18,6 +18,11 @@ from tests.backend.checks import error
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+W8A8 = {
+    "quant_method": "compressed-tensors",
+    "config_groups": {"all": {"input_activations": {"num_bits": 8}}},
+}
+
 
 def picture(seed):
     return Image.fromarray(
@@ -116,6 +121,7 @@ def test_each_scheme_changes_the_model_a_little(kind, scheme):
     ("settings", "message"),
     [
         ({"quantization_config": {"quant_method": "awq"}}, "quantised with awq"),
+        ({"quantization_config": W8A8}, "also changes activations"),
         ({"hidden_size": 2**16, "intermediate_size": 2**20}, r"needs [\d,.]+ GB of memory"),
     ],
 )
