@@ -76,7 +76,7 @@ ARCHITECTURES = {
         num_experts_per_tok=2,
     ),
     "learned_positions": lambda: causal("gpt2", **CONTEXT),
-    "own_attention": lambda: with_rules(causal("codegen", **CONTEXT, rotary_dim=4)),
+    "own_attention": lambda: with_rules(causal("bloom", **CONTEXT)),
     "delta_rule": lambda: causal(
         "qwen3_5_text",
         **CONTEXT,

@@ -82,6 +82,10 @@ def test_answers_asked_for_first_and_read_in_turn(device, program):
     assert [each.tokens for each in answers] == [generated(program.model, p, 10) for p in prompts]
 
 
+def test_a_model_with_attention_of_its_own_gives_one_answer_at_a_time(own_attention):
+    assert Generator(own_attention.path.parent).max_sessions == 1
+
+
 def test_an_edited_turn_behind_a_sliding_window(device, windows):
     generator, text = Generator(windows.path.parent, max_sessions=1), words(400, 0)
     for prompt in (text, text[:390] + words(5, 1), text[:100] + words(5, 2)):
