@@ -215,7 +215,9 @@ def _with_second_opinion(machine: Machine, limit: float, listing: Listing) -> Li
     if listing.state == "listed" and (listing.of_pytorch or "executorch" in listing.versions):
         return listing
     page = f"{listing.url}/torch/" if listing.of_pytorch else None
-    tool = who_gets_through(machine, page, limit)
+    # An index that has answered will again, so only a busy machine would run out of time.
+    has_answered = listing.denied or listing.state == "listed"
+    tool = who_gets_through(machine, page, limit * (6 if has_answered else 1))
     if tool is None:
         return listing
     whole = {"torch", "executorch"} <= listing.versions.keys()
