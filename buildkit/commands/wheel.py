@@ -1,11 +1,11 @@
 import argparse
 
 from buildkit.base import console
+from buildkit.base.hashes import sha256_of
 from buildkit.base.invocation import COMMAND, quoted
 from buildkit.commands import _flags as flags
 from buildkit.commands._pipeline import build_wheel
 from buildkit.data.facts_file import read_machine
-from buildkit.fetching.downloads import sha256_of
 from buildkit.jobs.progress import Progress
 
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildkit.base.errors import UsageError
+from buildkit.base.hashes import sha256_of
 from buildkit.base.new_folder import new_folder
 from buildkit.binaries import libraries
 from buildkit.data.compatibility import dotted
 from buildkit.deploying import c_package, provenance
 from buildkit.deploying.delegate import Installation
-from buildkit.deploying.folders import BUNDLE_MANIFEST, Folder, hash_of
+from buildkit.deploying.folders import BUNDLE_MANIFEST, Folder
 from buildkit.deploying.needs import Needs
 from buildkit.deploying.own_files import find_kernels
 from buildkit.programs.export import Export
@@ -110,7 +111,7 @@ def _fill(
     for program in folder.glob("bin/*"):  # a download may have lost the mode
         program.chmod(0o755)
     present = sorted(path for path in folder.rglob("*") if path.is_file())
-    hashes = {path.relative_to(folder).as_posix(): hash_of(path) for path in present}
+    hashes = {path.relative_to(folder).as_posix(): sha256_of(path) for path in present}
     (folder / _BILL).write_text(
         json.dumps(provenance.bill_of_materials(hashes, origins), indent=2) + "\n"
     )
@@ -123,7 +124,7 @@ def _fill(
             family: dotted(each) for family, each in libraries.floors(needs.binaries).items()
         },
         "files": sorted(files),
-        "sha256": hashes | {_BILL: hash_of(folder / _BILL)},
+        "sha256": hashes | {_BILL: sha256_of(folder / _BILL)},
     }
     (folder / BUNDLE_MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 

@@ -1,6 +1,5 @@
 """An exported folder or a bundle, whose manifest has the hash of each of its files."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 import cattrs
 
 from buildkit.base.errors import Refusal, UsageError
+from buildkit.base.hashes import sha256_of
 
 PROGRAM, EXPORT_MANIFEST, BUNDLE_MANIFEST = "model.pte", "export.json", "bundle.json"
 
@@ -23,7 +23,7 @@ class Folder:
         for name, digest in self.hashes.items():
             if not (self.path / name).is_file():
                 return f"{name} is missing"
-            if hash_of(self.path / name) != digest:
+            if sha256_of(self.path / name) != digest:
                 return f"{name} is not the file that was written"
         return None
 
@@ -31,14 +31,6 @@ class Folder:
         """Of an export. Its weights are not listed, since the program has their hashes."""
         names = [*self.hashes, *[EXPORT_MANIFEST] * bool(self.hashes)]
         return {name: self.path / name for name in names}
-
-
-def hash_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def read_folder(path: Path) -> Folder:

@@ -1,6 +1,5 @@
 """Brings resolved packages to this disk. A wheel is downloaded once, and kept in the cache."""
 
-import hashlib
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from buildkit.base import locations
 from buildkit.base.errors import StepError
+from buildkit.base.hashes import sha256_of
 from buildkit.base.locations import local_path
 from buildkit.data.package import Package, project_of
 from buildkit.fetching.installer import Installer
@@ -19,14 +19,6 @@ from buildkit.jobs.workspace import made_once
 
 def installer_for(job: Job) -> Installer:
     return Uv(job) if job.installer == "uv" else Pip(job)
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _kept_in(package: Package) -> Path:

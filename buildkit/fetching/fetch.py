@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from buildkit.base import own_wheel
 from buildkit.base.errors import Refusal
+from buildkit.base.hashes import sha256_of
 from buildkit.base.locations import local_path
 from buildkit.data.contract import DISTRIBUTION
 from buildkit.data.lock_file import read_lock, write_lock
@@ -19,7 +20,7 @@ from buildkit.data.package import Package
 from buildkit.data.plan import Plan
 from buildkit.data.wheel_tags import marker_environment
 from buildkit.fetching import tools
-from buildkit.fetching.downloads import checked, download, forget, installer_for, sha256_of
+from buildkit.fetching.downloads import checked, download, forget, installer_for
 from buildkit.fetching.installer import runs_alone
 from buildkit.jobs.job import Job
 

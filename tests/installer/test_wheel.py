@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from buildkit.base.hashes import sha256_of
 from buildkit.base.text_files import write_text
 from buildkit.base.version import VERSION
 from buildkit.data.facts_file import to_document
-from buildkit.fetching.downloads import sha256_of
 from buildkit.projects.index import pages
 from tests.installer import machines
 from tests.installer.sandbox import BARE_PYTHON, PIP_IF_SLOW, script, smi_script, tool
