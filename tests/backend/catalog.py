@@ -71,6 +71,7 @@ KERNEL_CASES = {
     for name, kind in [
         ("mobile", "MobileConvolutions"),
         ("long_attention", "LongAttention"),
+        ("spelled_attention", "SpelledAttention"),
         ("paged_attention", "PagedAttention"),
         ("quantized", "Quantized"),
         ("streamed", "Streamed"),
@@ -538,6 +539,21 @@ LANGUAGE_MODELS = (
     "mamba",
 )
 ENTRIES |= {name: of_architecture(name) for name in LANGUAGE_MODELS}
+
+
+def of_task(name, dtype):
+    def write(device, folder):
+        from tests.backend import tasks
+
+        source = tasks.TINY[name](folder.with_name(f"{folder.name}-source"))
+        executorch_aoti.export_pretrained(source, folder, device=device, dtype=dtype)
+
+    return lambda device: Entry(None, write=lambda folder: write(device, folder))
+
+
+TASKS = ("embedder", "tagger", "image_classifier", "contrastive", "detector", "recogniser", "t5")
+ENTRIES |= {name: of_task(name, None) for name in TASKS}
+ENTRIES |= {f"half_{name}": of_task(name, torch.bfloat16) for name in TASKS}
 
 
 @entry

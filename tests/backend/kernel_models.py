@@ -161,6 +161,43 @@ class Quantized(Cases):
         return cases
 
 
+class SpelledAttention(Cases):
+    """Those whose names start with "kept" are no attention that a kernel has."""
+
+    def examples(self):
+        return torch.randn(2, 3, 70, 96) / 2, torch.rand(2, 3, 70, 70)
+
+    def cases(self, x, noise):
+        q, k, v = x.to(self.dtype).chunk(3, -1)
+        bias, hidden, least = noise.to(self.dtype), noise[:, :1] > 0.7, torch.finfo(q.dtype).min
+        future = torch.ones(70, 70, dtype=torch.bool, device=x.device).triu(1)
+        rows = hidden[..., :1]
+
+        def attend(scores=lambda s: s, weights=lambda w: w):
+            return weights(scores(q @ k.mT).softmax(-1)) @ v
+
+        flat = torch.bmm(q.flatten(0, 1), k.flatten(0, 1).mT).view(2, 3, 70, 70) + bias
+        widened = (q @ k.mT * 0.3).softmax(-1, dtype=torch.float32).to(q.dtype)
+        read = (q @ k.mT).softmax(-1)
+        return {
+            "plain": attend(lambda s: s / 6, lambda w: F.dropout(w, training=False)),
+            "biased": attend(lambda s: (s / 2 + bias) * 0.5 + bias[0, 0, 0]),
+            "causal": attend(lambda s: s.masked_fill(future, -torch.inf)),
+            "hidden": attend(lambda s: (s + bias).masked_fill(hidden, -torch.inf)).nan_to_num(7),
+            "undefined_rows": attend(lambda s: s.masked_fill(rows, -torch.inf)).nan_to_num(7),
+            "even_rows": attend(lambda s: s.masked_fill(rows, least)),
+            "flat": torch.bmm(flat.softmax(-1).view(6, 70, 70), v.flatten(0, 1)),
+            "one_head": (q[:, 0] @ k[:, 0].mT + bias[:, 0]).softmax(2) @ v[:, 0],
+            "widened": widened @ v,
+            "kept_weights": read @ v + read[..., :32],
+            "kept_soft_fill": attend(lambda s: s.masked_fill(hidden, -1)),
+            "kept_negated": attend(lambda s: s * -0.5),
+            "kept_gated": attend(lambda s: s * bias),
+            "kept_columns": (q @ k.mT).softmax(2) @ v,
+            "kept_shared_keys": (q @ k[:1].mT).softmax(-1) @ v,
+        }
+
+
 class PagedAttention(Cases):
     """A prompt in two parts and then one token, for each kernel of the cache."""
 

@@ -19,6 +19,8 @@ from tests.backend.pretrained import SIZES
 
 TEXTS = ["Anna lives in Berlin, doesn't she?", "the", "  A Cat € sat. ", "the cat " * 9, "", "a b"]
 LONG = "the cat " * 40
+SMALL = {"height": 32, "width": 32}
+VISION = SIZES | {"image_size": 32, "patch_size": 8}
 
 
 class Eager:
@@ -102,6 +104,40 @@ def detector(folder):
     return saved(folder, transformers.AutoModelForObjectDetection, config, processor)
 
 
+def embedder(folder):
+    kinds = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
+    modules = [{"path": k, "type": f"sentence_transformers.models.{v}"} for k, v in kinds.items()]
+    (text_model(folder, family="mpnet") / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    pooling = {"word_embedding_dimension": 32, "pooling_mode_mean_tokens": True}
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    return folder
+
+
+def image_classifier(folder):
+    config = transformers.ViTConfig(**VISION, num_labels=7)
+    kind = transformers.AutoModelForImageClassification
+    return saved(folder, kind, config, transformers.ViTImageProcessor(size=SMALL))
+
+
+def contrastive(folder, family="clip"):
+    text = SIZES | {"vocab_size": 120, "max_position_embeddings": 64, "eos_token_id": 3}
+    config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=VISION)
+    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SMALL)
+    tokenizer = word_pieces(model_input_names=["input_ids", "attention_mask"])
+    return saved(folder, transformers.AutoModel, config, processor, tokenizer)
+
+
+def recogniser(folder):
+    tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABC'."]
+    folder.mkdir(exist_ok=True)
+    (folder / "vocab.json").write_text(json.dumps({each: at for at, each in enumerate(tokens)}))
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))
+    config = transformers.Wav2Vec2Config(**SIZES, vocab_size=10, conv_dim=[8] * 7)
+    extractor = transformers.Wav2Vec2FeatureExtractor()
+    return saved(folder, transformers.AutoModelForCTC, config, tokenizer, extractor)
+
+
 def rewriter(folder, family, **rules):
     sizes = {"vocab_size": 120, "d_model": 16, "pad_token_id": 0, "eos_token_id": 3}
     if family == "t5":
@@ -122,3 +158,14 @@ def generated(folder, text, **options):
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32)
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(text, return_tensors="pt")
     return model.generate(tokens.input_ids, **options)[0, 1:].tolist()
+
+
+TINY = {
+    "embedder": embedder,
+    "tagger": lambda folder: text_model(folder, "AutoModelForTokenClassification", num_labels=5),
+    "image_classifier": image_classifier,
+    "contrastive": contrastive,
+    "detector": detector,
+    "recogniser": recogniser,
+    "t5": lambda folder: rewriter(folder, "t5", num_beams=2),
+}

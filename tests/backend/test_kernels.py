@@ -11,6 +11,7 @@ from tests.backend.test_operators import wrong_cases
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
 ON_THE_HOST = {
     "mobile_float32": [],
+    "spelled_attention_float32": [],
     "quantized_float32": [],
     "streamed_float32": [],
     "streamed_bfloat16": [pytest.mark.slow],

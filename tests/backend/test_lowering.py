@@ -3,10 +3,14 @@
 import pytest
 import torch
 from executorch_aoti._compat import triton_kernels
+from executorch_aoti._export import passes
+from executorch_aoti._export.capture import aten_model
 from executorch_aoti._export.compile import folding, gpu_kernels
-from executorch_aoti._export.passes import merged_linears
+from executorch_aoti._export.passes import attention, merged_linears
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
+
+from tests.backend.kernel_models import SpelledAttention
 
 
 class Layers(nn.Module):
@@ -27,6 +31,16 @@ def test_only_layers_that_gain_by_it_are_merged():
     (merged,) = module.graph.find_nodes(op="call_function", target=merged_linears.linears)
     assert [weight.target for weight in merged.args[1]] == ["query.weight", "key.weight"]
     torch.testing.assert_close(module(x), model(x))
+
+
+def test_attention_that_is_spelled_out_becomes_the_operator():
+    model = SpelledAttention()
+    program = torch.export.export(model, model.examples()).run_decompositions({})
+    module = aten_model.to_model(program, "cpu", set()).module
+    passes.apply(module, "cpu", 0)
+    fused = module.graph.find_nodes(op="call_function", target=attention.attend)
+    assert len(fused) == sum(not name.startswith("kept") for name in model.cases(*model.examples()))
+    assert [node.kwargs["mask"] for node in fused if node.kwargs["causal"]] == [None]
 
 
 @pytest.fixture(scope="module")

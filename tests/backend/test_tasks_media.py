@@ -1,7 +1,6 @@
 """Tasks on images and sound, against transformers' pipelines."""
 
 import io
-import json
 
 import numpy
 import pytest
@@ -16,12 +15,9 @@ from PIL import Image
 from transformers.image_utils import load_image
 
 from tests.backend import tasks
-from tests.backend.pretrained import SIZES
 from tests.backend.tasks import assert_same, photo
 
 PHOTOS = [photo(150, 100), photo(61, 97), photo(150, 100).rotate(180)]
-SMALL = {"height": 32, "width": 32}
-VISION = SIZES | {"image_size": 32, "patch_size": 8}
 
 
 def reference(task, folder):
@@ -83,9 +79,7 @@ def test_a_processor_that_does_more_is_refused():
 
 
 def test_image_classification(tmp_path):
-    config = transformers.ViTConfig(**VISION, num_labels=7)
-    kind = transformers.AutoModelForImageClassification
-    tasks.saved(tmp_path, kind, config, transformers.ViTImageProcessor(size=SMALL))
+    tasks.image_classifier(tmp_path)
     ours, theirs = tasks.eager(tmp_path), reference("image-classification", tmp_path)
     assert_same(ours(PHOTOS * 6), theirs(PHOTOS * 6))
     assert_same(ours(PHOTOS[0], top_k=2), theirs(PHOTOS[0], top_k=2))
@@ -93,11 +87,7 @@ def test_image_classification(tmp_path):
 
 @pytest.mark.parametrize("family", ["clip", "siglip"])
 def test_labels_of_the_callers(family, tmp_path):
-    text = SIZES | {"vocab_size": 120, "max_position_embeddings": 64, "eos_token_id": 3}
-    config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=VISION)
-    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=SMALL)
-    tokenizer = tasks.word_pieces(model_input_names=["input_ids", "attention_mask"])
-    tasks.saved(tmp_path, transformers.AutoModel, config, processor, tokenizer)
+    tasks.contrastive(tmp_path, family)
     ours, theirs = tasks.eager(tmp_path), reference("zero-shot-image-classification", tmp_path)
     options = {"candidate_labels": ["the cat", "Berlin", "a"]}
     assert_same(ours(PHOTOS, **options), theirs(PHOTOS, **options))
@@ -115,13 +105,7 @@ def test_object_detection(tmp_path):
 
 
 def test_speech_recognition(tmp_path):
-    tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABC'."]
-    (tmp_path / "vocab.json").write_text(json.dumps({each: at for at, each in enumerate(tokens)}))
-    tokenizer = transformers.Wav2Vec2CTCTokenizer(str(tmp_path / "vocab.json"))
-    config = transformers.Wav2Vec2Config(**SIZES, vocab_size=10, conv_dim=[8] * 7)
-    extractor = transformers.Wav2Vec2FeatureExtractor()
-    tasks.saved(tmp_path, transformers.AutoModelForCTC, config, tokenizer, extractor)
-    ours = tasks.eager(tmp_path)
+    ours = tasks.eager(tasks.recogniser(tmp_path))
     theirs = transformers.pipeline("automatic-speech-recognition", str(tmp_path), device="cpu")
     samples = numpy.random.default_rng(0).normal(0.1, 0.1, 70_001).astype("float32")
     soundfile.write(path := tmp_path / "a.wav", samples, 16_000, "FLOAT")

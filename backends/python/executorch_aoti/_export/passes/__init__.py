@@ -25,6 +25,7 @@ from executorch_aoti._export.passes import (
     quantized,
     recurrent,
     rounding,
+    spelled_attention,
     user_operators,
 )
 from executorch_aoti._export.passes.context import Context
@@ -59,6 +60,7 @@ TABLE = (
     Pass(by_node(recurrent.rewrite), BOTH, "anywhere: it needs the cell whole"),
     Pass(by_node(libraries.rewrite), BOTH, "before their operators are taken for a user's"),
     Pass(user_operators.rewrite, BOTH, "it takes the foreign operators that are left"),
+    Pass(spelled_attention.rewrite, BOTH, "before attention, which takes what it makes"),
     Pass(attention.rewrite, BOTH, "anywhere: it reads how the keys and the mask were made"),
     Pass(merged_linears.merge, BOTH, "after quantized, whose layers it merges too"),
     Pass(layouts.restore, BOTH, "after each pass that lays a result out anew"),

@@ -20,6 +20,8 @@ _MAX_WIDTH = 256
 _MAX_FLOAT32_TENSOR_CORE_WIDTH = 128
 _MAX_ROWS_WITHOUT_TENSOR_CORES = 16
 
+HIDING_SCORE = -1e18  # Whatever score is added to one as low is lost in rounding.
+
 
 def rewrite(graph: Graph, context: Context) -> None:
     for node in graph.find_nodes(
@@ -33,7 +35,7 @@ def _rewrite(node: Node, context: Context) -> None:
     query, key, value = (given[name].meta["val"] for name in ("query", "key", "value"))
     if given["dropout_p"]:
         return
-    if not _fits(context, query, key, value):
+    if not fits(context, query, key, value):
         is_alike = statically_known_true(sym_eq(query.shape[:-2], key.shape[:-2]))
         is_alike &= statically_known_true(sym_eq(key.shape[:-2], value.shape[:-2]))
         if is_alike and query.element_size() == 2 and query.dim() > 2 and context.architecture:
@@ -41,7 +43,7 @@ def _rewrite(node: Node, context: Context) -> None:
             redirect(node, attend_in_steps, **given)
         return
     sources = [_before_repeating(given["key"]), _before_repeating(given["value"])]
-    if not _fits(context, query, *(source.meta["val"] for source in sources)):
+    if not fits(context, query, *(source.meta["val"] for source in sources)):
         sources = [given["key"], given["value"]]
     scale = query.shape[-1] ** -0.5 if given["scale"] is None else given["scale"]
     mask, causal = _without_trivial_mask(given["attn_mask"], given["is_causal"], query, key)
@@ -57,7 +59,7 @@ def _rewrite(node: Node, context: Context) -> None:
     )
 
 
-def _fits(context: Context, query: Tensor, key: Tensor, value: Tensor) -> bool:
+def fits(context: Context, query: Tensor, key: Tensor, value: Tensor) -> bool:
     if not query.dim() == key.dim() == value.dim() == 4:
         return False
     batch, heads, rows, width = query.shape
@@ -83,8 +85,12 @@ def _without_trivial_mask(
 ) -> tuple[Node | None, bool]:
     """When traced, transformers builds a mask even where it hides nothing, or only the future."""
     value = None if mask is None else constant_value(mask)
-    if value is None or value.dtype != torch.bool:
+    if value is None:
         return mask, causal
+    if value.is_floating_point():
+        if not ((value == 0) | (value.float() <= HIDING_SCORE)).all():
+            return mask, causal
+        value = value == 0
     if value.all():
         return None, causal
     is_whole = statically_known_true(
