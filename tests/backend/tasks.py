@@ -138,11 +138,11 @@ def recogniser(folder):
     return saved(folder, transformers.AutoModelForCTC, config, tokenizer, extractor)
 
 
-def rewriter(folder, family, **rules):
+def rewriter(folder, family, spread=3.0, **rules):
     sizes = {"vocab_size": 120, "d_model": 16, "pad_token_id": 0, "eos_token_id": 3}
     if family == "t5":
         sizes |= {"d_kv": 4, "d_ff": 16, "num_layers": 2, "num_heads": 2}
-        sizes |= {"feed_forward_proj": "gated-gelu", "initializer_factor": 3.0}
+        sizes |= {"feed_forward_proj": "gated-gelu", "initializer_factor": spread}
     else:
         sizes |= {"encoder_layers": 1, "decoder_layers": 1, "init_std": 0.5}
         sizes |= {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "max_position_embeddings": 50}
@@ -167,5 +167,5 @@ TINY = {
     "contrastive": contrastive,
     "detector": detector,
     "recogniser": recogniser,
-    "t5": lambda folder: rewriter(folder, "t5", num_beams=2),
+    "t5": lambda folder: rewriter(folder, "t5", spread=1.0, num_beams=2),
 }

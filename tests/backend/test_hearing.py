@@ -2,6 +2,8 @@
 
 import json
 import sys
+from base64 import b64encode
+from pathlib import Path
 
 import numpy
 import pytest
@@ -50,7 +52,10 @@ def test_other_sounds_get_other_answers(device, hearing, processor, tone):
     for sound in sounds:
         messages = [turn(sound, "What is that?")]
         answer = generator.chat(messages, max_tokens=8, temperature=0)
-        assert_same(answer, hearing.model, processor.apply_chat_template(messages))
+        # For a path, some releases of transformers need librosa.
+        inline = {"type": "audio", "base64": b64encode(Path(sound["path"]).read_bytes()).decode()}
+        inputs = processor.apply_chat_template([turn(inline, "What is that?")])
+        assert_same(answer, hearing.model, inputs)
         answers.add(tuple(answer.tokens))
     assert len(answers) > 2
 

@@ -15,7 +15,7 @@ CALLS = {
     "tagger": lambda task: task(tasks.TEXTS[:3]),
     "image_classifier": lambda task: task(PHOTOS * 9),
     "contrastive": lambda task: task(PHOTOS, candidate_labels=["the cat", "Berlin", "a"]),
-    "detector": lambda task: task(PHOTOS, threshold=0.05),
+    "detector": lambda task: task(PHOTOS * 5, threshold=0.05),
     "recogniser": lambda task: task({"raw": SOUND, "sampling_rate": 16_000}),
     "t5": lambda task: task(tasks.TEXTS),
 }

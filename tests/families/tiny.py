@@ -118,4 +118,8 @@ def causal(model_type):
     if size > 30e6:
         raise ValueError(f"it still has {size:,} weights")
     torch.manual_seed(0)
-    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    for name, each in model.named_parameters():
+        if ("gate" in name or "router" in name) and each.dim() > 1 and not each.any():
+            each.data.normal_(std=0.15)  # Or all experts would tie.
+    return model

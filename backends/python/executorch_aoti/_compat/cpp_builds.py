@@ -4,6 +4,7 @@ import contextlib
 import sys
 import types
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import sympy
@@ -15,6 +16,7 @@ _CUDA_HOME = Private("torch.utils.cpp_extension:CUDA_HOME")
 _WINDOWS_CUDA_HOME = Private("torch.utils.cpp_extension:WINDOWS_CUDA_HOME")
 _MINGW = Private("torch._inductor.cpp_builder:MINGW_GXX")
 _COMPILE_OPTIONS = Private("torch._inductor.cpp_builder:get_cpp_options")
+_BUILD = Private("torch._inductor.cpp_builder:CppBuilder.build")
 _CPP_PRINTER = Private("torch.utils._sympy.printers:CppPrinter")
 _PRINTERS_SYSTEM = Private("torch.utils._sympy.printers:sys")
 _WRAPPERS_SYSTEM = Private("torch._inductor.codegen.cpp_wrapper_cpu:sys")
@@ -48,6 +50,24 @@ def compiling_to_travel(folders: Sequence[str]) -> contextlib.AbstractContextMan
         return definitions, includes, cflags, [*ldflags, "s"], *rest
 
     return _COMPILE_OPTIONS.intercepted(compile_options)
+
+
+@contextlib.contextmanager
+def compiling_side_by_side() -> Iterator[None]:
+    """torch would compile a model's kernels only after its wrapper. The link waits for both."""
+    started: list[Future[None]] = []
+
+    def build(theirs: Any, builder: Any) -> None:
+        if builder.get_target_file_path().endswith(".kernel.o"):
+            return theirs(builder)
+        if builder.get_target_file_path().endswith(".wrapper.o"):
+            return started.append(pool.submit(theirs, builder))
+        while started:
+            started.pop().result()
+        return theirs(builder)
+
+    with ThreadPoolExecutor(1) as pool, _BUILD.intercepted(build):
+        yield
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """torch's symbolic sizes."""
 
 import contextlib
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from executorch_aoti._compat.patching import Private, changed
 __all__ = ["FloorDiv", "Max", "Mod", "PythonMod", "ValueRanges", "bound_sympy", "int_oo"]
 
 _SIMPLIFY = Private("torch.fx.experimental.symbolic_shapes:ShapeEnv.simplify")
+_POOLING_QUOTIENT = Private("torch._meta_registrations:div_rtn")
 
 
 @contextlib.contextmanager
@@ -40,6 +42,11 @@ def truncating_sizes_exactly() -> Iterator[None]:
         if shapes.simplify(TruncToInt(IntTrueDiv(4 - size, 2))).subs(size, 5) != 0:
             raise changed("it rounds int(-1 / 2) down")
         yield
+
+
+def pooling_any_size() -> contextlib.AbstractContextManager[None]:
+    """Older releases ask whether the stride divides a size, and then take only such sizes."""
+    return _POOLING_QUOTIENT.replaced(operator.floordiv)
 
 
 def as_python(formula: sympy.Basic) -> str:

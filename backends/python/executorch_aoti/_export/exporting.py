@@ -1,9 +1,8 @@
 """`export`: the way in for a whole model."""
 
 import contextlib
-import gc
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,13 @@ from executorch_aoti._export import failures, pipeline, staging, weight_files
 from executorch_aoti._export.capture.methods import methods_of
 from executorch_aoti._export.partitioner import mixing
 from executorch_aoti._export.targets.settings import Settings
+from executorch_aoti._pace import hurried
 
 Folder = str | os.PathLike[str]
 Methods = Mapping[str, tuple[torch.nn.Module, Sequence[Any]] | ExportedProgram]
 
 
+@hurried
 def export(
     model: torch.nn.Module | ExportedProgram | Methods,
     inputs: Sequence[Any] | Folder | None = None,
@@ -65,22 +66,11 @@ def export(
         stack.enter_context(weight_files.kept_in(draft.parent))
         stack.enter_context(pipeline.ONE_AT_A_TIME)
         stack.enter_context(failures.explained(method.model for method in methods.values()))
-        stack.enter_context(_collecting_seldom())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(symbols.truncating_sizes_exactly())
+        stack.enter_context(symbols.pooling_any_size())
         stack.enter_context(settings.on_its_gpu())
         job = methods, constant_methods or {}, settings, strict, draft
         mixing.write_program(*job, others) if others else pipeline.write_program(*job)
         staging.publish(draft, Path(folder))
     return Path(folder, "model.pte")
-
-
-@contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """Tracing makes millions of objects that stay, and each collection would visit them all."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000, 20, 100)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)

@@ -31,6 +31,7 @@ from executorch_aoti._export.serialize import payload
 from executorch_aoti._export.serialize.program_writer import Operands, ProgramWriter
 from executorch_aoti._export.targets.settings import Settings
 from executorch_aoti._export.values import InputRules, Trace, TracedMethod
+from executorch_aoti._pace import hurried
 
 STEPS = logging.getLogger("executorch_aoti.export")
 # Tracing and compiling change torch's globals and the environment, so exports take turns.
@@ -69,6 +70,7 @@ def trace(
     return traced
 
 
+@hurried
 def lower(trace: Trace, settings: Settings, state: Set[str]) -> PreprocessResult:
     """`state` names the buffers that any method writes."""
     model = aten_model.to_model(trace.program, settings.device, state)

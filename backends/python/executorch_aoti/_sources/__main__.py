@@ -12,6 +12,7 @@ from executorch_aoti import _build, _requests
 from executorch_aoti._export.pipeline import STEPS
 from executorch_aoti._export.targets import gpus
 from executorch_aoti._export.targets.settings import Settings
+from executorch_aoti._pace import hurried
 from executorch_aoti._running import records
 from executorch_aoti._running.tasks import kinds
 from executorch_aoti._sources import files, folders, pretrained
@@ -53,6 +54,7 @@ def _takes(folder: Path, recorded: records.Records) -> str:
     return task.takes if task else "tensors"
 
 
+@hurried
 def export(request: dict[str, Any]) -> dict[str, Any]:
     folder, architectures = Path(request["folder"]), request["architectures"]
     has_gpu = bool(_build.INFO["cuda"]) and gpus.present() is not None

@@ -16,6 +16,7 @@ from executorch_aoti._errors import InputError
 from executorch_aoti._export import failures
 from executorch_aoti._export.pipeline import STEPS
 from executorch_aoti._export.targets.settings import Settings
+from executorch_aoti._pace import hurried
 from executorch_aoti._running import extras, records
 from executorch_aoti._sources import folders
 from executorch_aoti._sources.recipe import Choices, Recipe
@@ -23,6 +24,7 @@ from executorch_aoti._sources.recipe import Choices, Recipe
 Model = str | os.PathLike[str] | torch.nn.Module
 
 
+@hurried
 def export_pretrained(
     model: Model,
     folder: str | os.PathLike[str],

@@ -35,10 +35,18 @@ def text_for(model: Any, tokenizer: Any, length: int) -> Tensor:
     return torch.tensor([*words, *drawn.tolist()][:length], device=model.device)
 
 
+def inputs_for(model: Any, text: Tensor) -> dict[str, Any]:
+    """With `generate`'s positions. Left to itself, RoBERTa would count from its padding token."""
+    inputs = {"input_ids": text, "use_cache": False}
+    if "position_ids" in inspect.signature(model.forward).parameters:
+        inputs["position_ids"] = torch.arange(text.shape[1], device=text.device)[None]
+    return inputs
+
+
 @torch.no_grad()
 def logits_after(model: Any, tokens: Tensor, lengths: Sequence[int]) -> Tensor:
     last = torch.tensor(lengths, device=tokens.device) - 1
-    inputs = {"input_ids": tokens[None, : max(lengths)], "use_cache": False}
+    inputs = inputs_for(model, tokens[None, : max(lengths)])
     if "logits_to_keep" in inspect.signature(model.forward).parameters:
         return model(**inputs, logits_to_keep=last)[0][0].float()  # type: ignore[no-any-return]
     return model(**inputs)[0][0, last].float()  # type: ignore[no-any-return]

@@ -1,9 +1,9 @@
 """The part of a language model that hears, as a method that gives a window's embeddings."""
 
+import base64
 import dataclasses
+import io
 import sys
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy
@@ -72,15 +72,17 @@ class SoundTower(nn.Module):
 
         own, device = self.hearing, self.model.device
         samples = _hum(int(windows * own.frames * own.hop_length))
-        with tempfile.TemporaryDirectory() as folder:
-            soundfile.write(path := str(Path(folder, "hum.wav")), samples, own.sample_rate)
-            samples = soundfile.read(path, dtype="float32")[0]
-            parts = [{"type": "audio", "path": path}, {"type": "text", "text": "What is that?"}]
-            messages = [{"role": "user", "content": parts[: 1 if is_transcribed else 2]}]
-            if is_transcribed:
-                theirs = self.processor.apply_transcription_request(path, "", language="en")
-            else:
-                theirs = self.processor.apply_chat_template(messages)
+        soundfile.write(file := io.BytesIO(), samples, own.sample_rate, format="wav")
+        samples = soundfile.read(io.BytesIO(file.getvalue()), dtype="float32")[0]
+        # For a path, some releases of transformers need librosa.
+        sound = {"type": "audio", "base64": base64.b64encode(file.getvalue()).decode()}
+        parts = [sound, {"type": "text", "text": "What is that?"}]
+        messages = [{"role": "user", "content": parts[: 1 if is_transcribed else 2]}]
+        if is_transcribed:
+            how = {"language": "en", "sampling_rate": own.sample_rate, "format": ["wav"]}
+            theirs = self.processor.apply_transcription_request([samples], "", **how)
+        else:
+            theirs = self.processor.apply_chat_template(messages)
 
         def levels(window: Any) -> list[Any]:
             return [self.spectrogram(torch.from_numpy(window).to(device)).numpy(force=True)]

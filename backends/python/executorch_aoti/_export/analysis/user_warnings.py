@@ -1,6 +1,9 @@
 """Warnings about models that export without fault, and then do not behave as their user expects."""
 
 import contextlib
+import inspect
+import itertools
+import traceback
 import warnings
 from collections.abc import Iterator
 
@@ -8,29 +11,35 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 
 from executorch_aoti._export.graphs import sizes
-from executorch_aoti._export.values import (
-    TracedMethod,
-)
+from executorch_aoti._export.values import TracedMethod
 
-_CALLER_OF_EXPORT = 5
+_ON_THE_WAY = ("contextlib", "executorch_aoti._export", "executorch_aoti._pace")
+
+
+def _warn(message: str) -> None:
+    """At the line that called `export`."""
+    modules = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    inside = itertools.takewhile(lambda name: name.startswith(_ON_THE_WAY), modules)
+    warnings.warn(message, stacklevel=len([*inside]) + 1)
 
 
 def warn_of(name: str, method: TracedMethod) -> None:
     if method.is_training:
-        warnings.warn(
+        _warn(
             f"{name!r} is in training mode, so its dropout or batch norm will be too. "
-            "Call model.eval() before export",
-            stacklevel=_CALLER_OF_EXPORT,
+            "Call model.eval() before export"
         )
     specs = method.trace.program.graph_signature.output_specs
     if changed := [
         str(each.target) for each in specs if each.kind is OutputKind.USER_INPUT_MUTATION
     ]:
-        warnings.warn(
+        _warn(
             f"{name!r} changes an input in place ({', '.join(changed)}). The program leaves the "
             "caller's tensor alone, and returns the new value before the model's own outputs. To "
-            "avoid that, clone the input in the model, or keep state in a buffer",
-            stacklevel=_CALLER_OF_EXPORT,
+            "avoid that, clone the input in the model, or keep state in a buffer"
         )
 
 
@@ -46,8 +55,7 @@ def warning_of_fixed_sizes(method: str, traced: ExportedProgram) -> Iterator[Non
         for dimension in sorted(before[index].keys() - sizes.dynamic_sizes(value).keys())
     ]
     if fixed:
-        warnings.warn(
+        _warn(
             f"compiling {method!r} fixed {', '.join(fixed)}, since an operator takes no dynamic "
-            "size there. The program refuses any other: export a method for each that you need",
-            stacklevel=_CALLER_OF_EXPORT,
+            "size there. The program refuses any other: export a method for each that you need"
         )

@@ -55,6 +55,7 @@ def _compile(
         stack.enter_context(torch.backends.mkldnn.flags(enabled=False, allow_tf32=None))
         stack.enter_context(cpp_builds.instruction_set(settings.instruction_set))
         stack.enter_context(cpp_builds.compiling_to_travel(toolchain.local_folders(folder)))
+        stack.enter_context(cpp_builds.compiling_side_by_side())
         stack.enter_context(gpu_kernels.targeting(settings))
         stack.enter_context(miscompiles.telling_stand_ins_apart())
         options = _options(settings)

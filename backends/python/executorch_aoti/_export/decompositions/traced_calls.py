@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from executorch_aoti._export.decompositions.rules import Rules
 
@@ -27,6 +28,15 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "if_neces
 def _masked_select(input: Tensor, mask: Tensor, **named: Any) -> Tensor:
     """torch asserts that no more are selected than the input holds, before broadcasting."""
     return torch.masked_select(*torch.broadcast_tensors(input, mask), **named)  # type: ignore[no-untyped-call]
+
+
+@RULES.replace(functional.interpolate)
+def _interpolate(input: Tensor, *others: Any, **named: Any) -> Any:
+    """For a GPU, torch chooses a layout by the number of channels, and so narrows its range."""
+    if input.dim() != 4 or isinstance(input.shape[1], int):
+        return NotImplemented
+    planes = functional.interpolate(input.flatten(0, 1)[:, None], *others, **named)
+    return torch.unflatten(planes[:, 0], 0, input.shape[:2])
 
 
 @RULES.replace(Tensor.__setitem__)

@@ -149,5 +149,8 @@ def _attended(before: list[Node], softmax: Node, result: Node, mask: Node | None
     scale = math.prod(
         by if how is aten.mul.Tensor else 1 / by for how, by in factors if how in _SCALINGS
     )
-    operands = (call(_in_heads, part, heads) for part in parts)
-    return call(aten.scaled_dot_product_attention.default, *operands, mask, scale=float(scale))
+    operands = *(call(_in_heads, part, heads) for part in parts), mask
+    target = aten.scaled_dot_product_attention.default
+    node = softmax.graph.call_function(target, operands, {"scale": float(scale)})
+    node.meta["val"] = _in_heads(result.meta["val"], heads)
+    return node

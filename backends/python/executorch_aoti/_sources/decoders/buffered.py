@@ -1,10 +1,13 @@
 """A language model with its own attention, over a cache of one length in the program's buffers."""
 
+import contextlib
 import inspect
+import io
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import Dim
 
 from executorch_aoti._sources import caches
 from executorch_aoti._sources.decoders import experts
@@ -31,10 +34,14 @@ class Decoder(nn.Module):
         return logits[:, -1].float()
 
     def rehearse(self, tokens: Tensor) -> Tensor:
-        """The logits after `tokens`, which it reads in two calls."""
+        """The logits after `tokens`, which it reads in two calls. It must also be traceable."""
         positions = torch.arange(tokens.shape[1], device=tokens.device)
         self(tokens[:, :-1], positions[:-1])
         logits: Tensor = self(tokens[:, -1:], positions[-1:])
         for buffer in self.memories.buffers():
             buffer.zero_()
+        # Some models cut tensors by the cache's length, which here is a tensor's value.
+        with contextlib.redirect_stderr(io.StringIO()):  # torch prints the graph if it fails.
+            sizes = {1: Dim.AUTO}, {0: Dim.AUTO}
+            torch.export.export(self, (tokens, positions), dynamic_shapes=sizes)
         return logits

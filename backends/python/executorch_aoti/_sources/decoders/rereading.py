@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from executorch_aoti._sources import reference
 from executorch_aoti._sources.decoders import experts, steps
 
 _MOST_CALLS_FOR_A_TOKEN = 2  # A loop over blocks of tokens stays below this.
@@ -35,7 +36,7 @@ class Decoder(nn.Module):
 
     def _logits(self, text: Tensor) -> Tensor:
         with experts.used_by(self.model):
-            logits: Tensor = self.model(input_ids=text, use_cache=False)[0]
+            logits: Tensor = self.model(**reference.inputs_for(self.model, text))[0]
         return logits
 
     def rehearse(self, tokens: Tensor) -> Tensor:
