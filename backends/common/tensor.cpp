@@ -123,13 +123,39 @@ Tensor host_tensor(const Shape& sizes, DType dtype) {
   return make_tensor(sizes, contiguous_strides(sizes), dtype, Place::kHost, allocate_host);
 }
 
+namespace {
+
+template <class To, class From>
+void convert_row(void* to, const void* from, int64_t bytes) {
+  for (size_t i = 0; i < bytes / sizeof(To); ++i) {
+    ops::write(static_cast<To*>(to) + i, To(ops::read<From>(static_cast<const From*>(from) + i)));
+  }
+}
+
+// Takes the bytes of the new row. Null for the rarer pairs of types.
+auto row_copier(DType to, DType from) -> void (*)(void*, const void*, int64_t) {
+  if (to == from) return [](void* a, const void* b, int64_t bytes) { std::memmove(a, b, bytes); };
+  if (to == DType::k_float32 && from == DType::k_bfloat16) return convert_row<float, c10::BFloat16>;
+  if (to == DType::k_float32 && from == DType::k_float16) return convert_row<float, c10::Half>;
+  return nullptr;
+}
+
+}  // namespace
+
 void copy_on_host(const Tensor& to, const Tensor& from) {
   if (to.numel() == 0) return;
-  if (ops::is_byte_copy(to, from)) {
-    std::memmove(to.data(), from.data(), to.nbytes());
-  } else {
-    ops::copy_elements(ops::HostLoop{}, to, from);
+  if (ops::is_byte_copy(to, from)) return void(std::memmove(to.data(), from.data(), to.nbytes()));
+  const Tensor source = from.expand(to.sizes);
+  const auto copy_row = row_copier(to.dtype, from.dtype);
+  const int64_t last = to.dim() - 1;
+  if (!copy_row || last < 0 || to.strides[last] != 1 || source.strides[last] != 1) {
+    return ops::copy_elements(ops::HostLoop{}, to, source);
   }
+  // Finding an element's place takes divisions, so only each row's is found.
+  const ops::Strided starts(to.select(last, 0)), sources(source.select(last, 0));
+  const int64_t length = to.sizes[last], rows = to.numel() / length;
+  const int64_t bytes = length * static_cast<int64_t>(size_of(to.dtype));
+  for (int64_t row = 0; row < rows; ++row) copy_row(starts.at(row), sources.at(row), bytes);
 }
 
 std::string to_string(const Shape& shape) {

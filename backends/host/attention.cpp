@@ -4,6 +4,7 @@
 #include "host/blas.h"
 #include "host/host_device.h"
 #include "host/softmax.h"
+#include "ops/masks.h"
 
 namespace executorch_aoti {
 namespace {
@@ -85,12 +86,7 @@ AOTITorchError aoti_torch_cpu_attention(AtenTensorHandle query, AtenTensorHandle
     const Tensor &queries = tensor_of(query), &keys = tensor_of(key);
     const Shape& sizes = queries.sizes;
     const Tensor out = device().empty({sizes[0], sizes[2], sizes[1], sizes[3]}, DType::k_float32);
-    std::optional<Tensor> wide_mask;
-    if (const Tensor* given = optional_tensor(mask)) {
-      const bool readable = given->dtype == DType::k_bool || given->dtype == DType::k_float32;
-      wide_mask = (readable ? *given : device().clone(*given, DType::k_float32))
-                      .expand({sizes[0], sizes[1], sizes[2], keys.sizes[2]});
-    }
+    const auto wide_mask = ops::wide_mask(optional_tensor(mask), queries, keys, DType::k_float32);
     if (out.numel() && keys.numel()) {
       attend({as_float_rows(queries), as_float_rows(keys), as_float_rows(tensor_of(value)),
               out.transpose(1, 2), wide_mask, causal != 0, static_cast<float>(scale)});

@@ -4,6 +4,7 @@
 #include <immintrin.h>
 
 #include <algorithm>
+#include <type_traits>
 
 namespace executorch_aoti {
 namespace {
@@ -42,19 +43,31 @@ __attribute__((target("avx2,fma"))) void multiply_tile(Tile& tile, const float* 
 
 // Rows past the last repeat it.
 void pack(float* panels, const Block<float>& a, int64_t rows, int64_t start, int64_t depth) {
-  for (int64_t row = 0; row < static_cast<int64_t>(round_up(rows, kRows)); ++row) {
-    const float* from = a.data + std::min(row, rows - 1) * a.leading + start;
+  for (int64_t row = 0; row < static_cast<int64_t>(round_up(rows, kRows)); row += 4) {
+    const float* from[4];
+    for (int i = 0; i < 4; ++i) from[i] = a.data + std::min(row + i, rows - 1) * a.leading + start;
     float* to = panels + row / kRows * kRows * depth + row % kRows;
-    for (int64_t k = 0; k < depth; ++k) to[k * kRows] = from[k];
+    for (int64_t k = 0; k < depth; k += 4) {
+      __m128 square[4];
+      for (int i = 0; i < 4; ++i) square[i] = _mm_loadu_ps(from[i] + k);
+      _MM_TRANSPOSE4_PS(square[0], square[1], square[2], square[3]);
+      for (int i = 0; i < 4; ++i) _mm_storeu_ps(to + (k + i) * kRows, square[i]);
+    }
   }
 }
 
 void store(const Tile& tile, float* out, int64_t leading, int64_t rows, int64_t columns, float beta,
            float alpha) {
-  for (int64_t row = 0; row < rows; ++row, out += leading) {
-    for (int64_t c = 0; c < columns; ++c)
-      out[c] = alpha * tile[c][row] + (beta == 0 ? 0 : beta * out[c]);
-  }
+  const auto store_rows = [&](auto count, auto combine) {
+    for (int64_t row = 0; row < rows; ++row, out += leading) {
+      for (int64_t c = 0; c < count; ++c) out[c] = combine(alpha * tile[c][row], out[c]);
+    }
+  };
+  if (beta == 0) return store_rows(columns, [](float sum, const float&) { return sum; });
+  const auto add = [&](float sum, float old) { return sum + beta * old; };
+  // A count that the compiler knows lets it use vectors.
+  columns == kColumns ? store_rows(std::integral_constant<int, kColumns>(), add)
+                      : store_rows(columns, add);
 }
 
 }  // namespace

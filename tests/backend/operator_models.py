@@ -103,6 +103,7 @@ class Fallbacks(Cases):
             "descending_positions": descending.indices,
             "topk": x.topk(700).values,
             "cumsum": x.cumsum(1),
+            "scan_of_positions": (torch.arange(300, device=x.device) * 7 % 310).cummax(0).values,
             "index_put": small.index_put((index[0] % 3, index[1]), source[0], accumulate=True),
             "masked_put": small.index_put((small[:, 0] > 0,), source[0, :8]),
             "scatter": small.scatter(1, index[:, :1], source),

@@ -48,7 +48,7 @@ def assert_same(answer, model, inputs):
 
 def test_other_sounds_get_other_answers(device, hearing, processor, tone):
     generator, answers = Generator(hearing.path.parent), set()
-    sounds = tone(200, 29), tone(900, 30), tone(2000, 41), tone(500, 25, 44100, 2, ".flac")
+    sounds = tone(200, 29), tone(900, 30), tone(2000, 41), tone(500, 25, 44100, 1, ".flac")
     for sound in sounds:
         messages = [turn(sound, "What is that?")]
         answer = generator.chat(messages, max_tokens=8, temperature=0)
@@ -62,7 +62,10 @@ def test_other_sounds_get_other_answers(device, hearing, processor, tone):
 
 def test_several_sounds_in_a_conversation(hearing, processor, tone):
     generator, messages = Generator(hearing.path.parent), []
-    for parts in ([tone(300, 2), tone(700, 1), "Compare."], ["And that?", tone(400, 3)]):
+    for parts in (
+        [tone(300, 2), tone(700, 1, channels=2), "Compare."],
+        ["And that?", tone(400, 3)],
+    ):
         messages.append(turn(*parts))
         answer = generator.chat(messages, max_tokens=8, temperature=0)
         assert_same(answer, hearing.model, processor.apply_chat_template(messages))

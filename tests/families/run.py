@@ -11,6 +11,7 @@ import logging
 import os
 import random
 import re
+import resource
 import sys
 import tempfile
 import warnings
@@ -32,7 +33,7 @@ from tests.families import tiny
 RIGHT, REHEARSED, REFUSED, NOT_BUILT = "right", "rehearsed", "refused", "not built"
 WRONG, CRASHED = "wrong", "crashed"
 RESULTS = Path(__file__).with_name("results.json")
-LENGTH, ANSWERED = 300, 6
+LENGTH, ANSWERED, MOST_SECONDS = 300, 6, 300
 
 
 def said(error):
@@ -40,6 +41,7 @@ def said(error):
 
 
 def judge(model_type, device, compiles):
+    resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
     with mock.patch.object(STEPS, "warning") as warning:
         verdict, detail = _judge(model_type, device, compiles)
     rereads = verdict in (RIGHT, REHEARSED) and "read all its text" in str(warning.mock_calls)

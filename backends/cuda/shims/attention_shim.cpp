@@ -1,6 +1,7 @@
 #include "cuda/shims/attention.h"
 #include "cuda/shims/declarations.h"
 #include "ops/cached_attention.h"
+#include "ops/masks.h"
 
 using namespace executorch_aoti;
 
@@ -11,12 +12,8 @@ AOTITorchError aoti_torch_cuda_attention(AtenTensorHandle query, AtenTensorHandl
     const Tensor& queries = tensor_of(query);
     const Shape& sizes = queries.sizes;
     Tensor out = device().empty({sizes[0], sizes[2], sizes[1], sizes[3]}, queries.dtype);
-    std::optional<Tensor> wide_mask;
-    if (const Tensor* given = optional_tensor(mask)) {
-      const bool readable = given->dtype == DType::k_bool || given->dtype == queries.dtype;
-      wide_mask = (readable ? *given : device().clone(*given, queries.dtype))
-                      .expand({sizes[0], sizes[1], sizes[2], tensor_of(key).sizes[2]});
-    }
+    const auto wide_mask =
+        ops::wide_mask(optional_tensor(mask), queries, tensor_of(key), queries.dtype);
     const cuda::Attention attention{ops::with_aligned_rows(device(), queries),
                                     ops::with_aligned_rows(device(), tensor_of(key)),
                                     ops::with_aligned_rows(device(), tensor_of(value)),

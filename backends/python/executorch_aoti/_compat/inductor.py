@@ -17,6 +17,8 @@ _OPTIONS = Private("torch._inductor.config:get_config_copy")
 _COMPILE = Private("torch._inductor:aot_compile")
 _CACHE_FOLDER = Private("torch._inductor.runtime.cache_dir_utils:cache_dir")
 _PATCH_OPTIONS = Private("torch._inductor.config:patch")
+_READ_RESULT = Private("torch._inductor.ir:ComputedBuffer.make_loader")
+_READ_MEMORY = Private("torch._inductor.ir:Buffer.make_loader")
 
 
 def options(required: Mapping[str, Any], newer: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -57,6 +59,19 @@ def intercepted_for(pattern: str, name: Private, function: Callable[..., Any]) -
         before_compiling(lambda source, _: sources.append(source)),
     ):
         yield
+
+
+def storing_long_formulas() -> contextlib.AbstractContextManager[Any]:
+    """Inductor writes out what needs no memory wherever it is read, however long that has grown.
+
+    A scan of positions, whose every step reads the last one several times, would compile for hours.
+    """
+
+    def read(theirs: Any, result: Any) -> Any:
+        is_long = result.num_reads() == 0 and result.data.has_large_inner_fn()
+        return _READ_MEMORY.get()(result) if is_long else theirs(result)
+
+    return _READ_RESULT.watched(read)
 
 
 def configured(values: Mapping[str, Any]) -> contextlib.AbstractContextManager[None]:

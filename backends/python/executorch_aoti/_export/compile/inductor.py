@@ -74,6 +74,7 @@ def _compile(
             options |= stack.enter_context(windows.cross_compiling(settings.device))
         stack.enter_context(kernel_labels.labelling())
         stack.enter_context(miscompiles.keeping_writes_from_reads())
+        stack.enter_context(inductor.storing_long_formulas())
         stack.enter_context(miscompiles.masking_bool_loads())
         stack.enter_context(miscompiles.keeping_loops_whole())
         stack.enter_context(miscompiles.folding_only_exact_formulas())
