@@ -230,6 +230,7 @@ def sampled(device):
     names += ["searchsorted", "histc", "nonzero", "nonzero_static", "masked_select", "cummax"]
     chosen = [each for name in names for each in samples.samples_of("operators", name, 2)]
     chosen.append(samples.Sample("var_mean/empty", torch.var_mean, [torch.ones(0, 3), 0], {}))
+    chosen.append(samples.Sample("item", lambda x: x * x[0].item(), [torch.rand(5) + 2], {}))
     return Entry(chosen, samples.export_arguments(chosen))
 
 

@@ -34,7 +34,12 @@ class MobileConvolutions(Cases):
         }
         self.layers = nn.ModuleDict(layers).to(dtype)
         self.first = nn.ModuleList(
-            [nn.Conv2d(3, 16, 7, 2, 3), nn.Conv2d(3, 8, (3, 4), (2, 3), (0, 1))]
+            [
+                nn.Conv2d(3, 16, 7, 2, 3),
+                nn.Conv2d(3, 8, (3, 4), (2, 3), (0, 1)),
+                nn.Sequential(nn.Conv2d(3, 16, 3, 2), nn.ReLU()),
+                nn.Conv2d(3, 8, (2, 5), (1, 2), (1, 2)),
+            ]
         ).to(dtype)
         self.line, self.block = (
             nn.Conv1d(24, 24, 31, padding=15, groups=24, dtype=dtype),

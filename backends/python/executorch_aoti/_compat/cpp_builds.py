@@ -66,7 +66,7 @@ def compiling_side_by_side() -> Iterator[None]:
             started.pop().result()
         return theirs(builder)
 
-    with ThreadPoolExecutor(1) as pool, _BUILD.intercepted(build):
+    with ThreadPoolExecutor(1) as pool, _BUILD.watched(build):
         yield
 
 

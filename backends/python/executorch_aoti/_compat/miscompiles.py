@@ -1,6 +1,7 @@
 """Patches without which Inductor compiles some models wrongly."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.utils._sympy.value_ranges import bound_sympy
 from executorch_aoti._compat.inductor import intercepted_for
 from executorch_aoti._compat.patching import Private
 
+_COMPILE_SOURCE = Private("torch._inductor.codecache:AotCodeCompiler.compile")
 _CAN_FUSE = Private("torch._inductor.scheduler:Scheduler.can_fuse")
 _ACCESS = Private("torch._inductor.dependencies:MemoryDep")
 _FOLD_POSITIONS = Private("torch._inductor.index_propagation:IndexPropagation.propagate_sympy")
@@ -136,3 +138,18 @@ def keeping_loops_whole() -> Iterator[None]:
         _WRITE_LOOP.watched(write_loop),
     ):
         yield
+
+
+def passing_floats_whole() -> contextlib.AbstractContextManager[None]:
+    """A GPU kernel's launcher takes every number as an integer, even that of `x.item()`."""
+
+    def mended(launcher: str) -> str:
+        for name in re.findall(r"\b(?:double|float) var_\d+ = (ks\d+);", launcher):
+            launcher = launcher.replace(f"int64_t {name},", f"double {name},", 1)
+        return launcher
+
+    def compile_source(theirs: Any, graph: Any, wrapper: str, *rest: Any, **named: Any) -> Any:
+        launchers = re.split(r"(?=\bvoid call_)", wrapper)
+        return theirs(graph, "".join(map(mended, launchers)), *rest, **named)
+
+    return _COMPILE_SOURCE.intercepted(compile_source)

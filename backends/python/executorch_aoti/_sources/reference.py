@@ -25,7 +25,9 @@ def lengths_around(edges: Iterable[int], length: int, context: int) -> list[int]
 
 def text_for(model: Any, tokenizer: Any, length: int) -> Tensor:
     """A sentence, then tokens at random. Special ones may stand for padding or for an image."""
-    size, config = model.get_input_embeddings().weight.shape[0], model.config
+    # Some models embed more tokens than they can answer with.
+    layers, config = (model.get_input_embeddings(), model.get_output_embeddings()), model.config
+    size = min(each.weight.shape[0] for each in layers if hasattr(each, "weight"))
     named = {**vars(config), **vars(config.get_text_config())}
     special = {v for name, v in named.items() if "token_i" in name and isinstance(v, int)}
     special |= {*tokenizer.all_special_ids} if tokenizer else set()

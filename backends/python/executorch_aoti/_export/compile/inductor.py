@@ -76,6 +76,7 @@ def _compile(
         stack.enter_context(miscompiles.keeping_writes_from_reads())
         stack.enter_context(inductor.storing_long_formulas())
         stack.enter_context(miscompiles.masking_bool_loads())
+        stack.enter_context(miscompiles.passing_floats_whole())
         stack.enter_context(miscompiles.keeping_loops_whole())
         stack.enter_context(miscompiles.folding_only_exact_formulas())
         stack.enter_context(

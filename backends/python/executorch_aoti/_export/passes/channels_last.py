@@ -17,6 +17,7 @@ from executorch_aoti._export.operators.convolution import (
 )
 
 _TENSOR_CORE_CHANNELS = 8
+_LARGEST_WHOLE_WINDOW = 32
 _DEPTHWISE_CHANNELS = 4  # See cuda/shims/depthwise.cu.
 
 Margins = list[tuple[int, int]]
@@ -161,9 +162,16 @@ def _is_thin_and_strided(c: Convolution) -> bool:
 
 
 def _with_taps_as_channels(c: Convolution) -> Convolution:
-    """A patch of strides where those divide the taps, and else the taps of one line."""
+    """A whole window if small, a patch of strides where those divide the taps, or else a line."""
     rank, image = len(c.taps), _padded(c.image, c.margins)
-    if all(taps % step == 0 for taps, step in zip(c.taps, c.stride, strict=True)):
+    if c.weight[0].numel() <= _LARGEST_WHOLE_WINDOW and c.stride != c.taps:
+        for d, (taps, step) in enumerate(zip(c.taps, c.stride, strict=True), start=1):
+            image = image.unfold(d, taps, step)
+        image, stride = image.movedim(rank + 1, -1).flatten(rank + 1), [1] * rank
+        weight = c.weight.reshape(-1, *stride, image.shape[-1])
+        missing = (0, -image.shape[-1] % _TENSOR_CORE_CHANNELS)
+        image, weight = functional.pad(image, missing), functional.pad(weight, missing)
+    elif all(taps % step == 0 for taps, step in zip(c.taps, c.stride, strict=True)):
         image, weight, stride = _patches(image, c.stride), _patches(c.weight, c.stride), [1] * rank
     else:
         image = image.unfold(rank, c.taps[-1], c.stride[-1]).mT.flatten(-2)
