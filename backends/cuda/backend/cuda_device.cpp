@@ -14,10 +14,11 @@ namespace {
 
 constexpr size_t kInputAlignment = 256;
 
-// Small inputs are staged together. A large one goes up in pieces, and past this much pinned
-// memory through the driver's own.
+// Small inputs are staged together. The driver stages a middling one itself, sooner than threads
+// can on some machines. A large one goes up in pieces, unless it would pin too much memory.
 constexpr size_t kLargestTinyInput = 32 << 10;  // Cheaper to stage than to ask if it is pinned.
 constexpr size_t kLargestSmallInput = 384 << 10;
+constexpr size_t kLargestMiddlingInput = 4 << 20;
 constexpr size_t kLargestStagedInput = 256 << 20;
 
 // Pinned memory is scarce, so a caller gets it only for large results, and only this much of it.
@@ -42,7 +43,8 @@ Route route_for(const Tensor& to, const Tensor& from) {
   if (from.place != Place::kHost) return Route::kOnDevice;
   if (from.nbytes() <= kLargestTinyInput || !ops::is_byte_copy(to, from)) return Route::kStaged;
   if (from.nbytes() > kLargestStagedInput || is_pinned(from.data())) return Route::kDirect;
-  return from.nbytes() <= kLargestSmallInput ? Route::kStaged : Route::kInPieces;
+  if (from.nbytes() <= kLargestSmallInput) return Route::kStaged;
+  return from.nbytes() <= kLargestMiddlingInput ? Route::kDirect : Route::kInPieces;
 }
 
 Tensor from_pool(MemoryPool& pool, const Tensor& like, Place place, cudaStream_t stream) {
