@@ -184,8 +184,8 @@ def coverage() -> Iterator[str]:
         - **networks** are generated chains of layers, which exercise the exporter's passes.
         - **operators** and **layers** are PyTorch's own float32 samples (OpInfo and ModuleInfo), up
           to three of each and every second one strided, without matrix factorisations and sparse
-          tensors. Those that `torch.export` does not accept are not counted. The GPU, an H100, has
-          up to two samples of every third operator.""")
+          tensors. Those that `torch.export` does not accept are not counted. The GPU, an H100
+          or H200, has up to two samples of each operator, and no layers.""")
     files = sorted((DOCS.parent / "tests/differential/results").glob("*.json"))
     runs = {tuple(file.stem.split("-", 1)): json.loads(file.read_bytes()) for file in files}
     rows = []
@@ -205,9 +205,10 @@ def coverage() -> Iterator[str]:
         rows.append((kind, device, run["torch"].partition("+")[0], *figures))
     yield grid(("kind", "device", "torch", "cases", "matched", "refused", "differ or crash"), rows)
     yield textwrap.dedent("""\
-        The reference is eager PyTorch on the CPU. The one case that differs on the GPU is
-        `native_batch_norm` outside training: its saved statistics are empty on the CPU, and a CUDA
-        program follows torch's rule for a GPU, where they are not.""")
+        The reference is eager PyTorch on the CPU. Two cases fail on the GPU. The saved statistics
+        of `native_batch_norm` outside training are empty on the CPU, and a CUDA program follows
+        torch's rule for a GPU, where they are not. An export of `combinations` stops at an
+        assertion in torch 2.11.""")
     yield "## Refused"
     yield "These have at least one sample that is refused."
     for (kind, device), run in runs.items():

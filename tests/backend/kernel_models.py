@@ -199,6 +199,7 @@ class SpelledAttention(Cases):
             "kept_negated": attend(lambda s: s * -0.5),
             "kept_gated": attend(lambda s: s * bias),
             "kept_columns": (q @ k.mT).softmax(2) @ v,
+            "kept_crossed": (q[:, :1] @ k[:, :1].mT).softmax(-1) @ v[:, 0],
             "kept_shared_keys": (q @ k[:1].mT).softmax(-1) @ v,
         }
 

@@ -97,7 +97,7 @@ def _is_attention(before: list[Node], softmax: Node, after: list[Node], context:
         return 0 < last < math.inf if step.target in _SCALINGS else last <= attention.HIDING_SCORE
 
     return (
-        all(map(has_its_batch, (query, keys, value)))
+        all(map(has_its_batch, (query, keys, value, after[-1].meta["val"])))
         and all(holds_scores(step.meta["val"]) for step in (*before, softmax, *after[:-1]))
         and all(is_foldable(step) for step in before[1:] if step.target not in _COPIES)
         and attention.fits(context, *(_in_heads(x, heads) for x in (query, keys.mT, value)))
