@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import GenerationMixin
 
 from executorch_aoti._sources.recipe import Probes
 
 _EXAMPLE = "The quick brown fox jumps over the lazy dog."
+_USUAL_INPUTS = GenerationMixin.prepare_inputs_for_generation
 _SPANS = ("sliding_window", "attention_chunk_size", "window_size", "attention_window_size")
 
 
@@ -40,7 +42,8 @@ def text_for(model: Any, tokenizer: Any, length: int) -> Tensor:
 def inputs_for(model: Any, text: Tensor) -> dict[str, Any]:
     """With `generate`'s positions. Left to itself, RoBERTa would count from its padding token."""
     inputs = {"input_ids": text, "use_cache": False}
-    if "position_ids" in inspect.signature(model.forward).parameters:
+    is_usual = getattr(type(model), "prepare_inputs_for_generation", None) is _USUAL_INPUTS
+    if is_usual and "position_ids" in inspect.signature(model.forward).parameters:
         inputs["position_ids"] = torch.arange(text.shape[1], device=text.device)[None]
     return inputs
 
