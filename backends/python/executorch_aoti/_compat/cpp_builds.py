@@ -58,13 +58,13 @@ def compiling_side_by_side() -> Iterator[None]:
     started: list[Future[None]] = []
 
     def build(theirs: Any, builder: Any) -> None:
-        if builder.get_target_file_path().endswith(".kernel.o"):
-            return theirs(builder)
-        if builder.get_target_file_path().endswith(".wrapper.o"):
-            return started.append(pool.submit(theirs, builder))
-        while started:
+        target = builder.get_target_file_path()
+        if target.endswith(".wrapper.o"):
+            started.append(pool.submit(theirs, builder))
+            return
+        while started and not target.endswith(".kernel.o"):
             started.pop().result()
-        return theirs(builder)
+        theirs(builder)
 
     with ThreadPoolExecutor(1) as pool, _BUILD.watched(build):
         yield

@@ -109,7 +109,7 @@ def _heads(weights: Tensor) -> int:
 
 
 def _in_heads(x: Tensor, heads: int) -> Tensor:
-    return x if x.dim() == 4 else x.unflatten(0, (-1, heads))
+    return x if x.dim() == 4 else torch.unflatten(x, 0, (-1, heads))
 
 
 def _with_rank(x: Tensor, rank: int) -> Tensor:
