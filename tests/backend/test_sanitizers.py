@@ -71,16 +71,16 @@ def test_the_parsers_survive_fuzzing(
 @pytest.mark.sanitizer
 @pytest.mark.parametrize("sanitizers", ["thread", "address,undefined"])
 def test_the_host_flavour_under_threads(stateful, sanitizers, tmp_path, monkeypatch):
-    headers = tmp_path / "cblas"
-    requirement = next(
-        w for w in (BACKENDS / "pyproject.toml").read_text().split('"') if "openblas32==" in w
-    )
-    assert run("uv", "pip", "install", "--target", headers, requirement).returncode == 0
+    headers = tmp_path / "headers"
+    words = (BACKENDS / "pyproject.toml").read_text().split('"')
+    requirements = [each for each in words if each.startswith(("scipy-openblas32", "pyarrow"))]
+    assert run("uv", "pip", "install", "--target", headers, *requirements).returncode == 0
     folders = ("common", "host", "module")
     sources = [path for name in folders for path in (BACKENDS / name).glob("*.cpp")]
     sources = [path for path in sources if not path.stem.endswith("_windows")]
-    include = f"-I{headers}/scipy_openblas32/include"
-    program = compile_with(sanitizers, [*sources, NATIVE / "threads.cpp"], tmp_path, include)
+    includes = [f"-I{headers}/scipy_openblas32/include"]
+    includes += [f"-I{headers}/pyarrow/include/arrow/vendored/xxhash"]
+    program = compile_with(sanitizers, [*sources, NATIVE / "threads.cpp"], tmp_path, *includes)
     # The sanitizer cannot see into these libraries' own thread pools.
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
