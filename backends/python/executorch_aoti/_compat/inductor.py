@@ -50,6 +50,15 @@ def before_compiling(
     return _COMPILE_SOURCE.intercepted(compile_source)
 
 
+def editing_wrapper(edit: Callable[[str], str]) -> contextlib.AbstractContextManager[None]:
+    """`edit` gets the C++ that calls the model's kernels, and gives what is compiled."""
+
+    def compile_source(theirs: Any, graph: Any, wrapper: str, *rest: Any, **named: Any) -> Any:
+        return theirs(graph, edit(wrapper), *rest, **named)
+
+    return _COMPILE_SOURCE.intercepted(compile_source)
+
+
 @contextlib.contextmanager
 def intercepted_for(pattern: str, name: Private, function: Callable[..., Any]) -> Iterator[None]:
     """It is due only for a model whose C++ has the pattern."""

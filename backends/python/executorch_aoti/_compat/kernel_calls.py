@@ -6,10 +6,9 @@ from typing import Any
 
 from torch.fx import Node
 
-from executorch_aoti._compat.inductor import intercepted_for
+from executorch_aoti._compat.inductor import editing_wrapper, intercepted_for
 from executorch_aoti._compat.patching import Private
 
-_COMPILE_SOURCE = Private("torch._inductor.codecache:AotCodeCompiler.compile")
 _START_STEP = Private("torch._inductor.scheduler:Scheduler.enter_context")
 _CALL_LIBRARY = Private("torch._inductor.scheduler:Scheduler.codegen_extern_call")
 _CALL_KERNEL = Private("torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_kernel_call")
@@ -40,14 +39,11 @@ def announcing_kernels(line_for: Callable[[str, list[Node]], str], preamble: str
         waiting.clear()
         theirs(wrapper, kernel_name, *rest, **named)
 
-    def compile_source(theirs: Any, graph: Any, wrapper: str, *rest: Any, **named: Any) -> Any:
-        return theirs(graph, preamble + wrapper, *rest, **named)
-
     kernels = r"cpp_fused|kernels_\.triton"
     with (
         intercepted_for(kernels, _START_STEP, start_step),
         intercepted_for(r"mm_out\(", _CALL_LIBRARY, call_library),
         intercepted_for(kernels, _CALL_KERNEL, call_kernel),
-        _COMPILE_SOURCE.intercepted(compile_source),
+        editing_wrapper(lambda wrapper: preamble + wrapper),
     ):
         yield

@@ -9,10 +9,9 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.utils._sympy.value_ranges import bound_sympy
 
-from executorch_aoti._compat.inductor import intercepted_for
+from executorch_aoti._compat.inductor import editing_wrapper, intercepted_for
 from executorch_aoti._compat.patching import Private
 
-_COMPILE_SOURCE = Private("torch._inductor.codecache:AotCodeCompiler.compile")
 _CAN_FUSE = Private("torch._inductor.scheduler:Scheduler.can_fuse")
 _ACCESS = Private("torch._inductor.dependencies:MemoryDep")
 _FOLD_POSITIONS = Private("torch._inductor.index_propagation:IndexPropagation.propagate_sympy")
@@ -148,8 +147,4 @@ def passing_floats_whole() -> contextlib.AbstractContextManager[None]:
             launcher = launcher.replace(f"int64_t {name},", f"double {name},", 1)
         return launcher
 
-    def compile_source(theirs: Any, graph: Any, wrapper: str, *rest: Any, **named: Any) -> Any:
-        launchers = re.split(r"(?=\bvoid call_)", wrapper)
-        return theirs(graph, "".join(map(mended, launchers)), *rest, **named)
-
-    return _COMPILE_SOURCE.intercepted(compile_source)
+    return editing_wrapper(lambda text: "".join(map(mended, re.split(r"(?=\bvoid call_)", text))))
