@@ -9,6 +9,7 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 _FRAME_WORDS = 1 << 16
+_SELDOM = 200_000, 20, 100
 
 
 def hurried(work: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -20,11 +21,12 @@ def hurried(work: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Resu
 
     def run(*arguments: _Parameters.args, **named: _Parameters.kwargs) -> _Result:
         usual = gc.get_threshold()
-        gc.set_threshold(200_000, 20, 100)
+        gc.set_threshold(*_SELDOM)
         try:
             return work(*arguments, **named)
         finally:
-            gc.set_threshold(*usual)
+            if usual != _SELDOM:  # Or another thread's export set it, and will put it back.
+                gc.set_threshold(*usual)
 
     run.__code__ = run.__code__.replace(co_stacksize=_FRAME_WORDS)
     return functools.wraps(work)(run)
