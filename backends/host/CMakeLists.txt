@@ -27,6 +27,7 @@ buildkit_library(
   expert_linear.cpp
   few_rows.cpp
   host_device.cpp
+  norms.cpp
   panels.cpp
   quantized_linear.cpp
   sampling.cpp

@@ -7,6 +7,7 @@
 
 #include "host/few_rows.h"
 #include "host/host_device.h"
+#include "host/norms.h"
 #include "host/softmax.h"
 
 namespace executorch_aoti::ops {
@@ -80,11 +81,29 @@ void attend_some(const CachedAttention& a, int64_t batch, int key_head, int64_t 
   copy_on_host(part_of(a.out), own);
 }
 
+void store(const CachedAttention& a, const Tensor& heads, int first_head) {
+  const int64_t length = heads.sizes[2];
+  for (int64_t token = 0; token < heads.sizes[0] * length; ++token) {
+    for (int head = 0; head < a.layer.heads; ++head) {
+      const int64_t from = token / length * heads.strides[0] + head * heads.strides[1] +
+                           token % length * heads.strides[2];
+      std::memcpy(a.layer.at(a.layer.pages_of(token / length), first_head + head,
+                             static_cast<int>(a.positions[token])),
+                  heads.data<char>() + from * size_of(heads.dtype), a.layer.row_bytes);
+    }
+  }
+}
+
 }  // namespace
 
-void attend_cached(const CachedAttention& a) {
-  const StoreElement store(a);
-  HostLoop()(store.count, store);
+void attend_cached(const CachedAttention& given) {
+  CachedAttention a = given;
+  if (const auto& rotation = given.rotation) {
+    a.query = rotation->turned_query, a.key = device().empty(a.key.sizes, a.key.dtype);
+    rotate(a.query, given.query, *rotation, rotation->query_scale);
+    rotate(a.key, given.key, *rotation, rotation->key_scale);
+  }
+  store(a, a.key, 0), store(a, a.value, a.layer.heads);
   const int64_t batches = a.query.sizes[0], length = a.query.sizes[2];
   const int64_t parts = (length - 1) / kQueriesInATask + 1, heads = a.layer.heads;
   int64_t work = 0;

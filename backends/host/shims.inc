@@ -1,4 +1,5 @@
 // The host flavour's operators. The build reads this list too.
+AOTI_SHIM(aoti_torch_cpu_add_and_norm)
 AOTI_SHIM(aoti_torch_cpu_addmm_out)
 AOTI_SHIM(aoti_torch_cpu_align_regions)
 AOTI_SHIM(aoti_torch_cpu_attention)

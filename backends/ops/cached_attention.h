@@ -132,6 +132,14 @@ struct CachedLayer {
   }
 };
 
+// What happens to queries and new keys first: an RMS norm if there are scales, and then the turn.
+struct Rotation {
+  Tensor cosines, sines;          // [batch, 1, length, width]
+  Tensor query_scale, key_scale;  // Contiguous float32, or with no data.
+  float epsilon;
+  Tensor turned_query;  // Room for the result.
+};
+
 struct CachedAttention {
   Tensor query;       // [batch, heads, length, width]
   Tensor key, value;  // The new ones, with fewer heads or as many.
@@ -141,6 +149,7 @@ struct CachedAttention {
   const float* sinks;        // For each head, a score with no value. Null for none.
   int32_t window;            // The most keys that a query sees, its own included. Zero for all.
   float scale, soft_cap;
+  std::optional<Rotation> rotation;
 };
 
 inline CachedLayer find_place(Device& device, int64_t layer, int64_t length, size_t bytes) {
@@ -162,45 +171,6 @@ inline CachedLayer find_layer(Device& device, const Tensor& key, int64_t layer, 
   return found;
 }
 
-// Stores 16 bytes of a key or a value.
-struct StoreElement {
-  struct alignas(16) Piece {
-    char bytes[16];
-  };
-  struct Source {
-    explicit Source(const Tensor& tensor) : data(tensor.data<char>()) {
-      for (int d = 0; d < 3; ++d) steps[d] = tensor.strides[d] * size_of(tensor.dtype);
-    }
-    const char* data;
-    int64_t steps[3];
-  };
-
-  explicit StoreElement(const CachedAttention& a)
-      : keys(a.key),
-        values(a.value),
-        layer(a.layer),
-        positions(a.positions),
-        length(static_cast<int32_t>(a.key.sizes[2])),
-        count(static_cast<int64_t>(2 * a.key.nbytes() / sizeof(Piece))) {}
-
-  Source keys, values;
-  CachedLayer layer;
-  const int64_t* positions;
-  int32_t length;
-  int64_t count;
-
-  AOTI_ANYWHERE void operator()(int64_t index) const {
-    const int pieces = layer.row_bytes / sizeof(Piece), i = static_cast<int>(index);
-    const int piece = i % pieces, head = i / pieces % (2 * layer.heads);
-    const int token = i / pieces / (2 * layer.heads), batch = token / length;
-    const Source from = head < layer.heads ? keys : values;
-    const char* row = from.data + batch * from.steps[0] + head % layer.heads * from.steps[1] +
-                      token % length * from.steps[2];
-    char* to = layer.at(layer.pages_of(batch), head, static_cast<int>(positions[token]));
-    reinterpret_cast<Piece*>(to)[piece] = reinterpret_cast<const Piece*>(row)[piece];
-  }
-};
-
 // Queries, keys and values are often slices of one product's result, which are read in place.
 inline Tensor with_aligned_rows(Device& device, const Tensor& tensor) {
   bool ready = tensor.strides[3] == 1 && is_aligned(tensor.data(), 16);
@@ -210,7 +180,7 @@ inline Tensor with_aligned_rows(Device& device, const Tensor& tensor) {
   return ready ? tensor : device.clone(tensor);
 }
 
-// Stores the new keys and values, and attends. Each flavour has its own.
+// Turns the new heads, stores the keys and values, and attends. Each flavour has its own.
 void attend_cached(const CachedAttention& attention);
 
 }  // namespace executorch_aoti::ops

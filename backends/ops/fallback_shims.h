@@ -4,7 +4,9 @@
 
 #include "common/shim.h"
 #include "ops/boxes.h"
+#include "ops/aligned.h"
 #include "ops/cached_attention.h"
+#include "ops/norms.h"
 #include "ops/checks.h"
 #include "ops/fourier.h"
 #include "ops/indexing.h"
@@ -203,30 +205,57 @@ AOTITorchError AOTI_ON_DEVICE(resume)(AtenTensorHandle tokens, AtenTensorHandle 
   });
 }
 
-AOTITorchError AOTI_ON_DEVICE(cached_attention)(AtenTensorHandle query, AtenTensorHandle key,
-                                                AtenTensorHandle value, AtenTensorHandle positions,
-                                                AtenTensorHandle* sinks, int64_t layer,
-                                                int64_t own_length, int64_t window, double scale,
-                                                double soft_cap, AtenTensorHandle* result) {
+AOTITorchError AOTI_ON_DEVICE(cached_attention)(
+    AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value,
+    AtenTensorHandle positions, AtenTensorHandle* sinks, int64_t layer, int64_t own_length,
+    int64_t window, double scale, double soft_cap, AtenTensorHandle* cosines,
+    AtenTensorHandle* sines, AtenTensorHandle* query_scale, AtenTensorHandle* key_scale,
+    double epsilon, AtenTensorHandle* result) {
   return shim([&] {
-    const Tensor queries = ops::with_aligned_rows(device(), tensor_of(query));
+    const auto rows_of = [](AtenTensorHandle each) {
+      return ops::with_aligned_rows(device(), tensor_of(each));
+    };
+    const Tensor queries = rows_of(query), scores = aligned_or_none(sinks);
     const Tensor places = device().dense(tensor_of(positions));
-    const Tensor scores = optional_tensor(sinks) ? device().dense(tensor_of(*sinks)) : Tensor();
     const Shape& sizes = queries.sizes;
     Tensor out = device().empty({sizes[0], sizes[2], sizes[1], sizes[3]}, queries.dtype);
-    const ops::CachedAttention attention{
-        queries,
-        ops::with_aligned_rows(device(), tensor_of(key)),
-        ops::with_aligned_rows(device(), tensor_of(value)),
-        out.transpose(1, 2),
-        ops::find_layer(device(), tensor_of(key), layer, own_length),
-        places.data<int64_t>(),
-        scores.data<float>(),
-        static_cast<int32_t>(window),
-        static_cast<float>(scale),
-        static_cast<float>(soft_cap)};
+    ops::CachedAttention attention{queries,
+                                   rows_of(key),
+                                   rows_of(value),
+                                   out.transpose(1, 2),
+                                   ops::find_layer(device(), tensor_of(key), layer, own_length),
+                                   places.data<int64_t>(),
+                                   scores.data<float>(),
+                                   static_cast<int32_t>(window),
+                                   static_cast<float>(scale),
+                                   static_cast<float>(soft_cap),
+                                   std::nullopt};
+    if (optional_tensor(cosines)) {
+      const Shape angles{sizes[0], 1, sizes[2], sizes[3]};
+      attention.rotation = {rows_of(*cosines).expand(angles), rows_of(*sines).expand(angles),
+                            aligned_or_none(query_scale),     aligned_or_none(key_scale),
+                            static_cast<float>(epsilon),      device().empty(sizes, queries.dtype)};
+    }
     ops::attend_cached(attention);
     *result = new_handle(std::move(out));
+  });
+}
+
+AOTITorchError AOTI_ON_DEVICE(add_and_norm)(AtenTensorHandle x, AtenTensorHandle* addend,
+                                            AtenTensorHandle* addend_scale, AtenTensorHandle scale,
+                                            double epsilon, AtenTensorHandle* total,
+                                            AtenTensorHandle* normed) {
+  return shim([&] {
+    const Tensor rows = aligned(tensor_of(x));
+    const ops::AddAndNorm given{rows,
+                                aligned_or_none(addend),
+                                aligned_or_none(addend_scale),
+                                aligned(tensor_of(scale)),
+                                device().empty(rows.sizes, rows.dtype),
+                                device().empty(rows.sizes, rows.dtype),
+                                static_cast<float>(epsilon)};
+    if (rows.numel() > 0) ops::add_and_norm(given);
+    *total = new_handle(given.total), *normed = new_handle(given.normed);
   });
 }
 

@@ -73,6 +73,7 @@ KERNEL_CASES = {
         ("long_attention", "LongAttention"),
         ("spelled_attention", "SpelledAttention"),
         ("paged_attention", "PagedAttention"),
+        ("decoder_layers", "DecoderLayers"),
         ("quantized", "Quantized"),
         ("streamed", "Streamed"),
     ]

@@ -229,6 +229,77 @@ class PagedAttention(Cases):
         return cases
 
 
+class DecoderLayers(Cases):
+    """Norms and rotations as models spell them. Those named "kept" are only like them."""
+
+    WIDTHS = (16, 80, 128, 256, 8192)
+
+    def __init__(self, dtype=torch.float32):
+        super().__init__(dtype)
+        self.readers = nn.ModuleDict({str(n): nn.Linear(n, 8, dtype=dtype) for n in self.WIDTHS})
+        self.scales = nn.Buffer(torch.rand(2, 8192, dtype=dtype) + 0.5)
+
+    def examples(self):
+        return torch.randn(1, 41, 12, 256), torch.rand(1, 1, 41, 256), torch.randn(2, 3, 5, 8192)
+
+    def cases(self, heads, angles, rows):
+        return self.rotations(heads.to(self.dtype), 6 * angles) | self.norms(*rows.to(self.dtype))
+
+    def norm(self, x, which=0, epsilon=0.25, over=-1):
+        wide = x.float()
+        normed = wide * torch.rsqrt(wide.pow(2).mean(over, keepdim=True) + epsilon)
+        return self.scales[which, : x.shape[-1]] * normed.to(x.dtype)
+
+    def norms(self, first, second):
+        cases = {}
+        for width in self.WIDTHS:
+            x, y, read = first[..., :width], 3 * second[..., :width], self.readers[str(width)]
+            total, sandwich = x + y, x + self.norm(y, 1)
+            cases |= {f"added_{width}": read(self.norm(total)), f"total_{width}": total * 2}
+            cases[f"sandwich_{width}"] = read(self.norm(sandwich))
+        early = (total := x - 1 + y) * 2
+        return cases | {
+            "alone": read(F.rms_norm(x, [width], self.scales[1], 0.5)),
+            "used_before": read(self.norm(total)) + early[..., :8],
+            "broadcast": read(self.norm(x + y[:1])),
+            "weighted": read(self.norm(torch.add(x, y, alpha=2))),
+            "other_epsilon": read(self.norm(x + self.norm(y, 1, 9.0))),
+            "kept_columns": read(self.norm(x, over=1)),
+        }
+
+    def rotations(self, heads, angles):
+        def turned(x, cos, sin, sign=-1):
+            first, second = x[..., : x.shape[3] // 2], x[..., x.shape[3] // 2 :]
+            return x * cos + torch.cat((second if sign > 0 else -second, first), -1) * sin
+
+        ways = {
+            "plain": lambda x, _, *by: turned(x.transpose(1, 2), *by),
+            "normed_first": lambda x, n, *by: turned(self.norm(x, n).transpose(1, 2), *by),
+            "normed_last": lambda x, n, *by: turned(self.norm(x.transpose(1, 2), n), *by),
+            "kept_mirrored": lambda x, _, *by: turned(x.transpose(1, 2), *by, sign=1),
+        }
+        cases, places = {}, torch.arange(41, device=heads.device)[None]
+        names = [*zip(ways, self.WIDTHS[:4], strict=True), ("plain", 64), ("normed_first", 256)]
+        for layer, (name, width) in enumerate(names):
+            outs, how = [], (0, width**-0.5, 0.0)
+            is_exporting = torch.compiler.is_exporting()
+            for span in (slice(40), slice(40, None)) if is_exporting else (slice(None),):
+                query, key, value = heads[:, span, :, :width].split([8, 2, 2], 2)
+                own = angles[:, :, span, :width]
+                by = own.cos().to(self.dtype), own.sin().to(self.dtype)
+                new = ways[name](query, 0, *by), ways[name](key, 1, *by), value.transpose(1, 2)
+                at = places[:, span] + (outs[-1][0, 0, 0, 0] > 1e30 if outs else 0)
+                outs.append(
+                    cached_attention(*new, at, None, layer, 41, *how)
+                    if is_exporting
+                    else attend(*new, None, *how)
+                )
+            whole = torch.cat(outs, 1)
+            cases[f"{name}_{width}"] = whole[:, :-1] + 0
+            cases[f"{name}_{width}_token"] = whole[:, -1] + 0
+        return cases
+
+
 class Streamed(Cases):
     """Few rows, experts, and lookups that are checked together."""
 

@@ -13,6 +13,8 @@ ON_THE_HOST = {
     "mobile_float32": [],
     "spelled_attention_float32": [],
     "quantized_float32": [],
+    "decoder_layers_float32": [],
+    "decoder_layers_bfloat16": [pytest.mark.slow],
     "streamed_float32": [],
     "streamed_bfloat16": [pytest.mark.slow],
     "quantized_bfloat16": [pytest.mark.slow],
@@ -31,6 +33,13 @@ def test_every_case_matches_eager(program):
     looser = {"scaled_mm": 1e-3} if program.device == "cuda" else {}
     wrong = wrong_cases(program, tolerance)
     assert {name: each for name, each in wrong.items() if each > looser.get(name, 0)} == {}
+
+
+def test_norms_go_to_one_kernel_with_their_sums(device, decoder_layers_float32):
+    model = decoder_layers_float32.model
+    steps = decoder_layers_float32.load().profile(*model.examples()).steps
+    two_for_each_width, others = 2 * len(model.WIDTHS), 5
+    assert [each.kernel for each in steps].count("add_and_norm") == two_for_each_width + others
 
 
 def test_quantised_weights_stay_small(device, quantized_float32):

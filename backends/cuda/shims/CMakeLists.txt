@@ -9,6 +9,7 @@ buildkit_library(
   driver.cpp
   fallbacks.cu
   int4_packed.cu
+  norms.cu
   quantized_rows.cu
   shims.cpp
   small_product.cu

@@ -4,29 +4,13 @@
 #include "cuda/kernels/launch.cuh"
 #include "cuda/kernels/mma.cuh"
 #include "cuda/shims/attention.h"
-#include "ops/cached_attention.h"
+#include "cuda/shims/new_heads.cuh"
 
 namespace executorch_aoti::cuda::attention {
 
 constexpr int kWidest = 256;
 constexpr unsigned kWholeWarp = 0xffffffff;
 #define AOTI_NO_SCORE (-__int_as_float(0x7f800000))
-
-template <class T>
-struct Rows {
-  explicit Rows(const Tensor& tensor)
-      : data(tensor.data<T>()),
-        batch_step(tensor.strides[0]),
-        head_step(tensor.strides[1]),
-        row_step(tensor.strides[2]) {}
-
-  __device__ T* at(int batch, int head, int row) const {
-    return data + batch * batch_step + head * head_step + row * row_step;
-  }
-
-  T* data;
-  int64_t batch_step, head_step, row_step;
-};
 
 // exp(x - top), which is zero for no score even if there is no top yet.
 __device__ inline float weight_of(float x, float top) {
@@ -126,7 +110,7 @@ struct CachedProblem {
   };
 
   explicit CachedProblem(const ops::CachedAttention& a)
-      : query(a.query),
+      : query(a.rotation ? a.rotation->turned_query : a.query),
         out(a.out),
         key{a.layer, 0, static_cast<int>(a.key.sizes[3])},
         value{a.layer, a.layer.heads, key.row_step},
@@ -139,19 +123,20 @@ struct CachedProblem {
         soft_cap(a.soft_cap),
         positions(a.positions),
         sinks(a.sinks),
-        store(a),
-        is_storing(stores_itself(a)) {}
+        new_heads(a),
+        is_preparing(prepares_itself(a)) {}
 
-  // A lone token's kernel stores its key and value itself, which spares a launch.
-  static bool stores_itself(const ops::CachedAttention& a) {
+  // A lone token's kernel prepares its heads itself, which spares a launch.
+  static bool prepares_itself(const ops::CachedAttention& a) {
     return a.query.sizes[0] * a.query.sizes[2] == 1;
   }
 
   // By all threads of a block, after `await_earlier_kernels`. Other blocks may store the same.
-  __device__ void store_own(int key_head) const {
-    if (!is_storing) return;
-    const int pieces = key.layer.row_bytes / 16, i = threadIdx.x;
-    if (i < 2 * pieces) store((i / pieces * key.layer.heads + key_head) * pieces + i % pieces);
+  __device__ void prepare_own(int key_head) const {
+    if (!is_preparing) return;
+    for (int i = threadIdx.x; i < new_heads.threads_for(1); i += blockDim.x) {
+      new_heads.prepare(0, 0, key_head, 1, i);
+    }
     __syncthreads();
   }
 
@@ -206,8 +191,8 @@ struct CachedProblem {
   float scale, soft_cap;
   const int64_t* positions;
   const float* sinks;
-  ops::StoreElement store;
-  bool is_storing;
+  NewHeads<T> new_heads;
+  bool is_preparing;
 };
 
 // Float32 only up to half of `kWidest`.

@@ -71,7 +71,7 @@ constexpr int kRowWarps = 16;
 template <class Problem, int kChunks>
 __global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem whole, Share* shares) {
   using T = typename Problem::Element;
-  using Eight = Packet<T, 8>;
+  using Piece = Packet<T, 8>;
   constexpr int kTeams = 4 * kRowWarps, kAtOnce = 4 / kChunks, kKeys = kAtOnce * kTeams;
   __shared__ Softmax<64 * kChunks> parts[kRowWarps];
 
@@ -79,11 +79,11 @@ __global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem whol
   const int batch = blockIdx.x / whole.queries / whole.heads, key_head = head / whole.heads_per_key;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const unsigned team = 0xffu << (lane & 24);
-  const auto load = [&](Eight(&into)[kChunks], const T* from) {
+  const auto load = [&](Piece(&into)[kChunks], const T* from) {
 #pragma unroll
     for (int c = 0; c < kChunks; ++c) {
       const int column = 64 * c + lane % 8 * 8;
-      into[c] = column < whole.width ? *reinterpret_cast<const Eight*>(from + column) : Eight{};
+      into[c] = column < whole.width ? *reinterpret_cast<const Piece*>(from + column) : Piece{};
     }
   };
 
@@ -101,9 +101,9 @@ __global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem whol
   }
   await_earlier_kernels();
   const auto& p = whole.of(batch);
-  if constexpr (Problem::kIsCached) p.store_own(key_head);
+  if constexpr (Problem::kIsCached) whole.prepare_own(key_head);
 
-  Eight query[kChunks];
+  Piece query[kChunks];
   load(query, p.query.at(batch, head, row));
   const char* mask_row = p.mask_row(batch, head, row);
   float sums[8 * kChunks] = {};
@@ -111,7 +111,7 @@ __global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem whol
   for (int first = p.first_key(row) + blockIdx.y * kKeys + threadIdx.x / 8;
        first < p.keys_before(row + 1); first += gridDim.y * kKeys) {
     float biases[kAtOnce];
-    Eight keys[kAtOnce][kChunks], values[kAtOnce][kChunks];
+    Piece keys[kAtOnce][kChunks], values[kAtOnce][kChunks];
 #pragma unroll
     for (int n = 0; n < kAtOnce; ++n) biases[n] = p.bias(mask_row, row, first + n * kTeams);
 #pragma unroll
@@ -211,7 +211,7 @@ __global__ void __launch_bounds__(32 * kGroupWarps, kWidestInGroups / kWidth)
     prefetch_keys(whole, batch, key_head, offset + threadIdx.x % 32 / 2 * step);
   await_earlier_kernels();
   const auto& p = whole.of(batch);
-  if constexpr (Problem::kIsCached) p.store_own(key_head);
+  if constexpr (Problem::kIsCached) whole.prepare_own(key_head);
 
   const int first_member = blockIdx.x % groups * kGroupQueries;
   const int members = min(kGroupQueries, p.heads_per_key * p.queries - first_member);
@@ -373,8 +373,12 @@ void executorch_aoti::cuda::attend(const Attention& a, void* stream) {
 
 void executorch_aoti::ops::attend_cached(const CachedAttention& a) {
   namespace attention = cuda::attention;
-  if (const StoreElement store(a); !attention::CachedProblem<float>::stores_itself(a)) {
-    cuda::DeviceLoop{device().stream()}(store.count, store);
+  AOTI_CHECK(a.query.sizes[3] <= attention::kWidest, NotSupported,
+             "no attention kernel for heads of width ", a.query.sizes[3]);
+  if (!attention::CachedProblem<float>::prepares_itself(a)) {
+    (a.query.dtype == DType::k_bfloat16  ? attention::prepare_all<__nv_bfloat16>
+     : a.query.dtype == DType::k_float16 ? attention::prepare_all<__half>
+                                         : attention::prepare_all<float>)(a, device().stream());
   }
   attention::attend_any<attention::CachedProblem>(a, a.window ? a.window : INT32_MAX,
                                                   device().stream());

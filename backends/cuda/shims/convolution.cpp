@@ -2,7 +2,7 @@
 // kernel for small products: whichever measures fastest.
 #include <algorithm>
 
-#include "cuda/shims/aligned.h"
+#include "ops/aligned.h"
 #include "cuda/shims/cudnn_graph.h"
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/epilogue.h"

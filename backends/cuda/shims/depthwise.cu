@@ -4,7 +4,7 @@
 #include <cuda_fp16.h>
 
 #include "cuda/kernels/launch.cuh"
-#include "cuda/shims/aligned.h"
+#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
 
 namespace executorch_aoti::cuda {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "cuda/shims/aligned.h"
+#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/small_product.h"
 #include "cuda/shims/streamed_products.h"
@@ -299,7 +299,7 @@ using executorch_aoti::cuda::multiply;
 AOTITorchError aoti_torch_cuda_narrow_product(AtenTensorHandle x, AtenTensorHandle weight,
                                               AtenTensorHandle* result) {
   return shim([&] {
-    const Tensor a = cuda::aligned(tensor_of(x)), b = cuda::aligned(tensor_of(weight));
+    const Tensor a = aligned(tensor_of(x)), b = aligned(tensor_of(weight));
     Tensor out = device().empty({a.sizes[0], b.sizes[0]},
                                 a.dtype == DType::k_int8 ? DType::k_int32 : DType::k_float32);
     multiply(out, a, b.transpose(0, 1), nullptr, 0, 1);

@@ -1,6 +1,6 @@
 // Many rows wait on arithmetic, so their weights are unpacked a part at a time for cuBLASLt.
 #include "cuda/kernels/mma.cuh"
-#include "cuda/shims/aligned.h"
+#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/products.h"
 #include "cuda/shims/streamed_products.h"

@@ -2,6 +2,7 @@
 AOTI_SHIM(aoti_torch_create_cuda_guard)
 AOTI_SHIM(aoti_torch_create_cuda_stream_guard)
 AOTI_SHIM(aoti_torch_cuda__weight_int4pack_mm)
+AOTI_SHIM(aoti_torch_cuda_add_and_norm)
 AOTI_SHIM(aoti_torch_cuda_align_regions)
 AOTI_SHIM(aoti_torch_cuda_attention)
 AOTI_SHIM(aoti_torch_cuda_cached_attention)

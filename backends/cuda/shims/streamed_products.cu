@@ -1,4 +1,4 @@
-#include "cuda/shims/aligned.h"
+#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/streamed_products.h"
 #include "cuda/shims/weight_spans.cuh"

@@ -125,6 +125,16 @@ def redirect(node: Node, function: Callable[..., Any], /, **arguments: Any) -> N
     node.target, node.args, node.kwargs = function, (), arguments
 
 
+def erase_if_unused(*nodes: Any) -> None:
+    """And then the calls that only they used."""
+    left = set(nodes)
+    while left:
+        left.remove(node := max(left))
+        if node.op == "call_function" and not node.users:
+            left.update(node.all_input_nodes)
+            node.graph.erase_node(node)
+
+
 def read_before_writing(graph: Graph) -> None:
     """Every value is of the buffers as the call found them, so a view is copied before the writes.
 

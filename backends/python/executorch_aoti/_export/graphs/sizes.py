@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from executorch_aoti._compat.symbols import FloorDiv, bound_sympy
 
@@ -15,6 +16,11 @@ UNBOUNDED = 2**63 - 1
 DYNAMIC_NUMBER = "a number among the inputs cannot be dynamic. Pass it as a tensor"
 
 Names = Mapping[tuple[int, int], str]  # By input and dimension.
+
+
+def are_equal(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    """Whatever the inputs' sizes."""
+    return len(one) == len(other) and statically_known_true(sym_eq(tuple(one), tuple(other)))
 
 
 def traced_inputs(program: ExportedProgram) -> list[Any]:

@@ -11,6 +11,7 @@ from executorch_aoti._export.operators import (
     definition,
     detection,
     fourier,
+    norms,
     quantized,
     recurrence,
     user_kernels,
@@ -23,6 +24,7 @@ __all__ = [
     "convolution",
     "detection",
     "fourier",
+    "norms",
     "quantized",
     "recurrence",
 ]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from executorch_aoti._export.operators.definition import ANY_LAYOUT, CONTIGUOUS, own_operator
+from executorch_aoti._export.operators.norms import normed
 
 
 def _resumed(tokens: Tensor, *_: object) -> Tensor:
@@ -62,6 +63,11 @@ def attend(
     return out.to(query.dtype).transpose(1, 2).contiguous()
 
 
+def rotated(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    half = x.shape[-1] // 2
+    return x * cosines + torch.cat([-x[..., half:], x[..., :half]], -1) * sines
+
+
 def _attended(query: Tensor, *_: object) -> Tensor:
     batch, heads, length, width = query.shape
     return query.new_empty(batch, length, heads, width)
@@ -79,6 +85,17 @@ def cached_attention(
     window: int,
     scale: float,
     soft_cap: float,
+    cosines: Tensor | None = None,
+    sines: Tensor | None = None,
+    query_scale: Tensor | None = None,
+    key_scale: Tensor | None = None,
+    epsilon: float = 0.0,
 ) -> Tensor:
-    """Stores the keys and values at `positions`, and attends to all that the layer holds."""
+    """Stores the keys and values at `positions`, and attends to all that the layer holds.
+
+    With angles, queries and keys are turned first. With scales too, they are normed before that.
+    """
+    if cosines is not None and sines is not None:
+        query = rotated(normed(query, query_scale, epsilon), cosines, sines)
+        key = rotated(normed(key, key_scale, epsilon), cosines, sines)
     return attend(query, key, value, sinks, window, scale, soft_cap)

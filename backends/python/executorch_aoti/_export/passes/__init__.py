@@ -14,6 +14,7 @@ from executorch_aoti._export.passes import (
     attention,
     complex_numbers,
     convolution,
+    decoder_layers,
     fake_quantization,
     float8,
     layouts,
@@ -50,6 +51,7 @@ def by_node(rewrite: Callable[[Node], None]) -> Callable[[Graph, Context], None]
 TABLE = (
     Pass(complex_numbers.rewrite, BOTH, "first, so that no other pass meets a complex tensor"),
     Pass(by_node(convolution.rewrite), BOTH, "while its norm and activation are as traced"),
+    Pass(decoder_layers.rewrite, BOTH, "while linear layers are as traced"),
     Pass(by_node(quantized.rewrite), BOTH, "before products and lookups take its nodes"),
     Pass(float8.rewrite, CUDA, "after quantized, whose kernels widen their own weights"),
     Pass(by_node(fake_quantization.rewrite), BOTH, "anywhere: it needs the operator whole"),

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from executorch_aoti._export.graphs.nodes import (
     constant_value,
+    erase_if_unused,
     named_arguments,
     redirect,
 )
@@ -48,13 +49,13 @@ def rewrite(node: Node) -> None:
         weight, is_linear = _unpacked_by(operand), node.target is aten.linear.default
         if weight and weight.is_flipped != is_linear and node.meta["val"].dtype in _FLOATS:
             redirect(node, linear, x=x, bias=bias[0] if bias else None, **weight.arguments())
-            _erase_if_unused(operand)
+            erase_if_unused(operand)  # Or the weights would look shared.
     elif node.target is aten.embedding.default:
         table, indices = node.args[:2]
         weight, dtype = _unpacked_by(table), node.meta["val"].dtype
         if weight and not weight.is_flipped and dtype in _FLOATS:
             redirect(node, embedding, indices=indices, dtype=dtype, **weight.arguments())
-            _erase_if_unused(table)
+            erase_if_unused(table)
     elif node.target is aten._int_mm.default:
         node.target = int_mm
     elif node.target is aten._weight_int8pack_mm.default:
@@ -72,15 +73,6 @@ def rewrite(node: Node) -> None:
             redirect(
                 node, scaled_mm, x=x, weight=weight, scales=scales, bias=given["bias"], dtype=dtype
             )
-
-
-def _erase_if_unused(node: Any) -> None:
-    """Or the weights would look shared."""
-    if node.op == "call_function" and not node.users:
-        sources = node.all_input_nodes
-        node.graph.erase_node(node)
-        for source in sources:
-            _erase_if_unused(source)
 
 
 def _unpacked_by(node: Any) -> _Weight | None:

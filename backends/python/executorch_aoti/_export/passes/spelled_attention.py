@@ -6,15 +6,14 @@ zero is therefore the mask.
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node, map_arg
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from executorch_aoti._export.graphs.nodes import redirect, sole_user, traced_value
+from executorch_aoti._export.graphs.sizes import are_equal
 from executorch_aoti._export.passes import attention
 from executorch_aoti._export.passes.context import Context
 
@@ -66,10 +65,6 @@ def _steps_after(softmax: Node) -> list[Node]:
     return []
 
 
-def _same(one: Sequence[Any], other: Sequence[Any]) -> bool:
-    return len(one) == len(other) and statically_known_true(sym_eq(tuple(one), tuple(other)))
-
-
 def _is_attention(before: list[Node], softmax: Node, after: list[Node], context: Context) -> bool:
     weights = softmax.meta["val"]
     query, keys, value = map(traced_value, (*before[0].args, after[-1].args[1]))
@@ -80,11 +75,11 @@ def _is_attention(before: list[Node], softmax: Node, after: list[Node], context:
 
     def has_its_batch(x: Tensor) -> bool:
         flat = [math.prod(weights.shape[:-2])]
-        return _same(x.shape[:-2], weights.shape[:-2]) or _same(x.shape[:-2], flat)
+        return are_equal(x.shape[:-2], weights.shape[:-2]) or are_equal(x.shape[:-2], flat)
 
     def holds_scores(x: Tensor) -> bool:
         is_exact = x.dtype in (query.dtype, torch.float32)
-        return is_exact and has_its_batch(x) and _same(x.shape[-2:], weights.shape[-2:])
+        return is_exact and has_its_batch(x) and are_equal(x.shape[-2:], weights.shape[-2:])
 
     def is_foldable(step: Node) -> bool:
         own, last = step.meta["val"], step.args[-1]

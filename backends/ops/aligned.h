@@ -2,7 +2,7 @@
 
 #include "common/shim.h"
 
-namespace executorch_aoti::cuda {
+namespace executorch_aoti {
 
 // Contiguous, of this type, and on a 16-byte boundary. A copy only where the tensor is not.
 inline Tensor aligned(const Tensor& tensor, std::optional<DType> dtype = std::nullopt) {
@@ -10,4 +10,9 @@ inline Tensor aligned(const Tensor& tensor, std::optional<DType> dtype = std::nu
   return is_aligned(dense.data(), 16) ? dense : device().clone(dense);
 }
 
-}  // namespace executorch_aoti::cuda
+// With no data for an optional argument that was left out.
+inline Tensor aligned_or_none(const AtenTensorHandle* handle) {
+  return optional_tensor(handle) ? aligned(tensor_of(*handle)) : Tensor();
+}
+
+}  // namespace executorch_aoti
