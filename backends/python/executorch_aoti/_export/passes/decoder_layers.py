@@ -11,7 +11,12 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from executorch_aoti._export.graphs import formulas
-from executorch_aoti._export.graphs.nodes import erase_if_unused, named_arguments, redirect
+from executorch_aoti._export.graphs.nodes import (
+    erase_if_unused,
+    named_arguments,
+    redirect,
+    traced_value,
+)
 from executorch_aoti._export.operators import cached_attention, norms
 from executorch_aoti._export.passes.context import Context
 
@@ -42,7 +47,8 @@ def _is_multiplied(node: Node) -> bool:
 
 
 def _fits(node: Node, step: int) -> bool:
-    width = node.meta["val"].shape[-1]
+    value = traced_value(node)
+    width = value.shape[-1] if isinstance(value, Tensor) and value.dim() else None
     return isinstance(width, int) and 0 < width <= _WIDEST and width % step == 0
 
 
