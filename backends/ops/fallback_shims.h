@@ -3,13 +3,13 @@
 #pragma once
 
 #include "common/shim.h"
-#include "ops/boxes.h"
 #include "ops/aligned.h"
+#include "ops/boxes.h"
 #include "ops/cached_attention.h"
-#include "ops/norms.h"
 #include "ops/checks.h"
 #include "ops/fourier.h"
 #include "ops/indexing.h"
+#include "ops/norms.h"
 #include "ops/random.h"
 #include "ops/recurrence.h"
 #include "ops/sort.h"
@@ -205,7 +205,7 @@ AOTITorchError AOTI_ON_DEVICE(resume)(AtenTensorHandle tokens, AtenTensorHandle 
   });
 }
 
-AOTITorchError AOTI_ON_DEVICE(cached_attention)(
+AOTITorchError AOTI_ON_DEVICE(paged_attention)(
     AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value,
     AtenTensorHandle positions, AtenTensorHandle* sinks, int64_t layer, int64_t own_length,
     int64_t window, double scale, double soft_cap, AtenTensorHandle* cosines,

@@ -15,10 +15,13 @@
                                                      AtenTensorHandle, AtenTensorHandle*);         \
   AOTITorchError aoti_torch_##device##_resume(AtenTensorHandle, AtenTensorHandle, int64_t,         \
                                               int32_t, AtenTensorHandle*);                         \
-  AOTITorchError aoti_torch_##device##_cached_attention(                                           \
+  AOTITorchError aoti_torch_##device##_paged_attention(                                            \
       AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle, AtenTensorHandle*,   \
-      int64_t, int64_t, int64_t, double, double, AtenTensorHandle*, AtenTensorHandle*, AtenTensorHandle*, AtenTensorHandle*, double, AtenTensorHandle*); \
-  AOTITorchError aoti_torch_##device##_add_and_norm(AtenTensorHandle, AtenTensorHandle*, AtenTensorHandle*, AtenTensorHandle, double, AtenTensorHandle*, AtenTensorHandle*);                               \
+      int64_t, int64_t, int64_t, double, double, AtenTensorHandle*, AtenTensorHandle*,             \
+      AtenTensorHandle*, AtenTensorHandle*, double, AtenTensorHandle*);                            \
+  AOTITorchError aoti_torch_##device##_add_and_norm(AtenTensorHandle, AtenTensorHandle*,           \
+                                                    AtenTensorHandle*, AtenTensorHandle, double,   \
+                                                    AtenTensorHandle*, AtenTensorHandle*);         \
   AOTITorchError aoti_torch_##device##_with_images(AtenTensorHandle, AtenTensorHandle*);           \
   AOTITorchError aoti_torch_##device##_seeing_ahead(                                               \
       AtenTensorHandle, AtenTensorHandle, const int64_t*, int64_t, int64_t, AtenTensorHandle*);    \

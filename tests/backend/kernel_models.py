@@ -1,7 +1,7 @@
 """Cases at the sizes and in the forms that lead to the specialised kernels."""
 
 import torch
-from executorch_aoti._export.operators.cached_attention import attend, cached_attention
+from executorch_aoti._export.operators.cached_attention import attend, paged_attention
 from executorch_aoti._export.operators.quantized import expert_linear, packed_int4
 from torch import nn
 from torch.nn import functional as F
@@ -223,7 +223,7 @@ class PagedAttention(Cases):
                 # Each call must follow the last.
                 own = places[:, span] + (outs[-1][0, 0, 0, 0] > 1e30 if outs else 0)
                 new = (each[:, :, span] for each in parts)
-                outs.append(cached_attention(*new, own, None, layer, 701, *how))
+                outs.append(paged_attention(*new, own, None, layer, 701, *how))
             whole = torch.cat(outs, 1)
             cases |= {f"prompt_{layer}": whole[:, :-1] + 0, f"token_{layer}": whole[:, -1] + 0}
         return cases
@@ -290,7 +290,7 @@ class DecoderLayers(Cases):
                 new = ways[name](query, 0, *by), ways[name](key, 1, *by), value.transpose(1, 2)
                 at = places[:, span] + (outs[-1][0, 0, 0, 0] > 1e30 if outs else 0)
                 outs.append(
-                    cached_attention(*new, at, None, layer, 41, *how)
+                    paged_attention(*new, at, None, layer, 41, *how)
                     if is_exporting
                     else attend(*new, None, *how)
                 )

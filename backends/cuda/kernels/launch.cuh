@@ -30,12 +30,16 @@ inline int compiled_architecture() {
   return known.second;
 }
 
-inline int processors() {
-  int device = 0, count = 0;
+inline int attribute_of_this_gpu(cudaDeviceAttr attribute) {
+  int device = 0, value = 0;
   EXECUTORCH_AOTI_CUDA_CHECK(cudaGetDevice(&device));
-  EXECUTORCH_AOTI_CUDA_CHECK(
-      cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
-  return count;
+  EXECUTORCH_AOTI_CUDA_CHECK(cudaDeviceGetAttribute(&value, attribute, device));
+  return value;
+}
+
+inline int processors() { return attribute_of_this_gpu(cudaDevAttrMultiProcessorCount); }
+inline size_t most_shared_bytes() {
+  return attribute_of_this_gpu(cudaDevAttrMaxSharedMemoryPerBlockOptin);
 }
 
 struct BlockSize {

@@ -40,4 +40,16 @@ __device__ inline uint4 load_once(const uint4* from) {
 #endif
 }
 
+#if __CUDA_ARCH__ >= 800
+// The same into shared memory, without waiting.
+__device__ inline void start_copying_once(uint4* to, const uint4* from) {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(address),
+               "l"(from), "l"(policy)
+               : "memory");
+}
+#endif
+
 }  // namespace executorch_aoti::cuda

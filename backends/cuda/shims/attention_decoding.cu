@@ -18,26 +18,16 @@ struct Softmax {
 };
 using Share = Softmax<kWidest>;
 
-template <int kAtOnce, int kWidth>
-__device__ Softmax<1> joined(const Softmax<kWidth>* parts, int count, int column) {
+template <int kCount, int kWidth>
+__device__ Softmax<1> joined(const Softmax<kWidth> (&parts)[kCount], int column) {
   Softmax<1> whole{AOTI_NO_SCORE};
-  for (int first = 0; first < count; first += kAtOnce) {
-    Softmax<1> loaded[kAtOnce];
-    float top = whole.top;
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      const Softmax<kWidth>& part = parts[min(first + i, count - 1)];
-      loaded[i] = {part.top, part.total, {part.sums[column]}};
-      top = fmaxf(top, loaded[i].top);
-    }
-    const float fade = weight_of(whole.top, top);
-    whole = {top, whole.total * fade, {whole.sums[0] * fade}};
+  for (const auto& part : parts) whole.top = fmaxf(whole.top, part.top);
 #pragma unroll
-    for (int i = 0; i < kAtOnce; ++i) {
-      const float weight = first + i < count ? weight_of(loaded[i].top, top) : 0;
-      whole.total += weight * loaded[i].total;
-      whole.sums[0] += weight * loaded[i].sums[0];
-    }
+  for (const auto& part : parts) {
+    const float weight = weight_of(part.top, whole.top);
+    whole.total += weight * part.total;
+    whole.sums[0] += weight * part.sums[column];
   }
   return whole;
 }
@@ -56,12 +46,42 @@ __device__ void deliver(const Problem& p, Share* shares, int batch, int head, in
   if (column == 0) share.top = part.top, share.total = part.total;
 }
 
+// A block has one query, and a thread one column. Each lane works out the weight of two splits.
 template <class Problem>
 __global__ void join_splits(const Problem p, const Share* shares, int splits) {
-  await_earlier_kernels();
+  constexpr int kAtOnce = 16;
+  static_assert(kMostSplits == 2 * 32);
   const int row = blockIdx.x % p.queries, head = blockIdx.x / p.queries % p.heads;
-  deliver(p, nullptr, blockIdx.x / p.queries / p.heads, head, row, threadIdx.x,
-          joined<kMostSplits / 2>(shares + blockIdx.x * splits, splits, threadIdx.x));
+  const int lane = threadIdx.x % 32, column = min(int(threadIdx.x), p.width - 1);
+  auto* out = p.out.at(blockIdx.x / p.queries / p.heads, head, row) + column;
+  shares += blockIdx.x * splits;
+  float sums[kAtOnce], tops[2], totals[2];
+  const auto load_sums = [&](int first) {
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i)
+      sums[i] = first + i < splits ? shares[first + i].sums[column] : 0;
+  };
+  await_earlier_kernels();
+  load_sums(0);
+#pragma unroll
+  for (int n = 0; n < 2; ++n) {
+    const bool exists = 32 * n + lane < splits;
+    tops[n] = exists ? shares[32 * n + lane].top : AOTI_NO_SCORE;
+    totals[n] = exists ? shares[32 * n + lane].total : 0;
+  }
+  float top = fmaxf(tops[0], tops[1]), sum = 0;
+#pragma unroll
+  for (int other = 1; other < 32; other *= 2)
+    top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, other));
+  const float early = weight_of(tops[0], top), late = weight_of(tops[1], top);
+  const float total = summed_over(32, early * totals[0] + late * totals[1]);
+  for (int first = 0; first < splits; first += kAtOnce) {
+    if (first > 0) load_sums(first);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i)
+      sum += sums[i] * __shfl_sync(kWholeWarp, first < 32 ? early : late, (first + i) % 32);
+  }
+  *out = typename Problem::Element(sum * p.inverse_of(head, top, total));
 }
 
 // A block has one query, and teams of eight lanes share out the keys.
@@ -160,8 +180,7 @@ __global__ void __launch_bounds__(32 * kRowWarps) attend_rows(const Problem whol
   __syncthreads();
 
   if (threadIdx.x >= p.width) return;
-  deliver(p, shares, batch, head, row, threadIdx.x,
-          joined<kRowWarps>(parts, kRowWarps, threadIdx.x));
+  deliver(p, shares, batch, head, row, threadIdx.x, joined(parts, threadIdx.x));
 }
 
 // A block has eight of the queries that share a head of keys, so those are read once. Each warp
@@ -317,7 +336,7 @@ __global__ void __launch_bounds__(32 * kGroupWarps, kWidestInGroups / kWidth)
   for (int i = threadIdx.x; i < members * p.width; i += 32 * kGroupWarps) {
     const int member = i / p.width, column = i % p.width;
     deliver(p, shares, batch, head_of(member), row_of(member), column,
-            joined<kGroupWarps>(parts[member], kGroupWarps, column));
+            joined(parts[member], column));
   }
 }
 
@@ -343,7 +362,8 @@ void attend_as(const Problem& p, int64_t batches, int64_t keys, void* stream) {
   const Memory memory = splits > 1 ? device().scratch(rows * splits * sizeof(Share)) : nullptr;
   auto* shares = static_cast<Share*>(memory.get());
   launch(kernel, dim3(blocks, splits), threads, stream, p, shares);
-  if (shares) launch(join_splits<Problem>, dim3(rows), p.width, stream, p, shares, splits);
+  if (shares)
+    launch(join_splits<Problem>, dim3(rows), int(round_up(p.width, 32)), stream, p, shares, splits);
 }
 
 template <template <class> class Problem, class Given>

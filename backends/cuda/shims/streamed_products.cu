@@ -1,7 +1,8 @@
-#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
+#include "cuda/shims/one_row.cuh"
 #include "cuda/shims/streamed_products.h"
 #include "cuda/shims/weight_spans.cuh"
+#include "ops/aligned.h"
 
 namespace executorch_aoti::cuda {
 namespace {
@@ -11,7 +12,7 @@ using ops::QuantizedWeights;
 constexpr int kMostQuantizedRows = 64, kMostPlainRows = 8, kMostRowsWithoutTensorCores = 4;
 constexpr int kDeepestOnTensorCores = 1 << 20;
 constexpr int kMostRowBlocks = 65535, kMostExperts = 4096;
-constexpr int kColumnWarps = 8;
+constexpr int kColumnWarps = 8, kMostLoneRows = 16;
 
 // One block sorts the rows by expert. A row's result does not depend on the group that it joins.
 __global__ void group_rows(const int64_t* chosen, int rows, int experts, RowGroup* groups,
@@ -41,17 +42,31 @@ __global__ void group_rows(const int64_t* chosen, int rows, int experts, RowGrou
 }
 
 template <class T, DType kFormat>
+bool multiply_each_row_alone(const QuantizedWeights& w, const FewRows<T>& p, void* stream) {
+  if constexpr (kFormat == DType::k_float8_e4m3fn) {
+    return false;
+  } else {
+    using Sums = std::conditional_t<kFormat == kTypeOf<T>, one_row::PlainSums<T>,
+                                    one_row::WholeSums<T, kFormat == DType::k_uint8>>;
+    return one_row::multiply_if_it_fits<T, Sums>(w, p, stream);
+  }
+}
+
+template <class T, DType kFormat>
 void on_tensor_cores_as(const QuantizedWeights& w, FewRows<T> p) {
   constexpr int kMost = RowGroup::kMost;
   const Spans<T, kFormat> spans{w};
   void* stream = device().stream();
   const auto experts = static_cast<int>(w.columns / p.columns);
+  // So few rows seldom choose the same.
+  const bool is_sparse = 2 * p.rows <= experts;
+  const bool is_alone = p.rows == 1 || (is_sparse && p.rows <= kMostLoneRows);
+  if (is_alone && multiply_each_row_alone<T, kFormat>(w, p, stream)) return;
   if (!p.chosen) {
     return p.rows <= 8 ? multiply_few_rows<1>(spans, p, 1, stream)
                        : multiply_few_rows<kMost / 8>(spans, p, (p.rows - 1) / kMost + 1, stream);
   }
-  // So few rows seldom choose the same.
-  if (2 * p.rows <= experts) return multiply_few_rows<1>(spans, p, p.rows, stream);
+  if (is_sparse) return multiply_few_rows<1>(spans, p, p.rows, stream);
   const int count = p.rows / kMost + std::min(experts, p.rows);
   const Memory memory = device().scratch(count * sizeof(RowGroup));
   auto* groups = static_cast<RowGroup*>(memory.get());

@@ -74,7 +74,7 @@ def _attended(query: Tensor, *_: object) -> Tensor:
 
 
 @own_operator(ANY_LAYOUT, _attended)
-def cached_attention(
+def paged_attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,

@@ -22,7 +22,7 @@ from executorch_aoti._export.passes.context import Context
 
 aten = torch.ops.aten
 
-_ATTENTION = torch.ops.executorch_aoti.cached_attention.default
+_ATTENTION = torch.ops.executorch_aoti.paged_attention.default
 _VIEWS = (aten.reshape.default, aten.alias.default)
 # A GPU's thread takes eight values, and a block takes a row.
 _PIECE, _WIDEST = 8, 8192
@@ -82,7 +82,7 @@ def _head_norm_in(node: Node) -> formulas.Norm | None:
 
 
 def _attend(query_scale: Tensor | None, key_scale: Tensor | None, **rest: Any) -> Any:
-    return cached_attention.cached_attention(
+    return cached_attention.paged_attention(
         query_scale=_widened(query_scale), key_scale=_widened(key_scale), **rest
     )
 

@@ -57,7 +57,7 @@ def _attention(
     how = step.next_layer(describe)[1], float(scale), float(soft_cap)
     if step.rehearsed is None:
         place = step.positions, sinks, step.layer, cache.length
-        out = operators.cached_attention(query, key, value, *place, *how)
+        out = operators.paged_attention(query, key, value, *place, *how)
     else:
         keys, values = step.with_past(2, key, value)
         out = operators.attend(query, keys, values, sinks, *how)
