@@ -205,10 +205,8 @@ def coverage() -> Iterator[str]:
         rows.append((kind, device, run["torch"].partition("+")[0], *figures))
     yield grid(("kind", "device", "torch", "cases", "matched", "refused", "differ or crash"), rows)
     yield textwrap.dedent("""\
-        The reference is eager PyTorch on the CPU. Two cases fail on the GPU. The saved statistics
-        of `native_batch_norm` outside training are empty on the CPU, and a CUDA program follows
-        torch's rule for a GPU, where they are not. An export of `combinations` stops at an
-        assertion in torch 2.11.""")
+        The reference is eager PyTorch on the CPU, except for `native_batch_norm` in a CUDA
+        program: outside training, torch gives saved statistics only on a GPU.""")
     yield "## Refused"
     yield "These have at least one sample that is refused."
     for (kind, device), run in runs.items():

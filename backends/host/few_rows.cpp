@@ -1,14 +1,11 @@
 #include "host/few_rows.h"
 
 #include <algorithm>
-#include <cstring>
 
-#if defined(__GNUC__) && defined(__x86_64__)
-#define AOTI_VECTORS __attribute__((target("avx2,fma")))
-#define AOTI_HAS_VECTORS (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-#elif defined(__GNUC__)
-#define AOTI_VECTORS
-#define AOTI_HAS_VECTORS true
+#include "host/vectors.h"
+
+#ifdef AOTI_VECTORS
+#include "host/row_formats.h"
 #endif
 
 namespace executorch_aoti {
@@ -22,125 +19,87 @@ bool multiply_small_block(const Block<float>&, const Block<float>&, const Block<
 #else
 namespace {
 
-constexpr int kLanes = 8;
+using namespace vectors;
 
-using Floats = float __attribute__((vector_size(4 * kLanes)));
-using Signed = int32_t __attribute__((vector_size(4 * kLanes)));
-using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
-
-template <class Vector = Floats>
-AOTI_VECTORS inline Vector vector_at(const void* address) {
-  Vector vector;
-  std::memcpy(&vector, address, sizeof(vector));
-  return vector;
-}
-
-template <class Vector, class T>
-AOTI_VECTORS inline Vector halves_of(T low, T high) {
-  return Signed{0, 0, 0, 0, 1, 1, 1, 1} != 0 ? high - Vector{} : low - Vector{};
-}
-
-AOTI_VECTORS inline float total_of(Floats s) {
-  return ((s[0] + s[4]) + (s[1] + s[5])) + ((s[2] + s[6]) + (s[3] + s[7]));
-}
-
-// A format is known by the weights in a word: int4, int8, bfloat16 or float32. This gives the
-// weight `n` of each word. A nibble stays in its place, which its value is divided for.
-template <int kInAWord>
-AOTI_VECTORS inline Floats weights_in(Words words, int n) {
-  if constexpr (kInAWord == 8) {
-    return __builtin_convertvector(Signed(n == 7 ? words >> 28 : words & 15u << 4 * n), Floats);
-  } else if constexpr (kInAWord == 4) {
-    return __builtin_convertvector(Signed(words << (24 - 8 * n)) >> 24, Floats);
-  } else if constexpr (kInAWord == 2) {
-    return Floats(n ? words & 0xffff0000 : words << 16);
-  } else {
-    return Floats(words);
-  }
-}
-
-// What the zeros of a column take from a row's sum.
-AOTI_VECTORS inline float offset_of(const FewRows& p, int64_t column, int row) {
-  const ops::QuantizedWeights& w = p.weights;
-  const float* sums = p.group_sums.data<float>() + row * w.groups;
-  const int origin = w.format == DType::k_uint8 ? 8 : 0;
-  Floats offset{};
-  int group = 0;
-  for (; w.scales && group + kLanes <= w.groups; group += kLanes) {
-    Signed zeros{};
-    if (w.zeros) {
-      const int8_t* own = w.zeros + column * w.groups + group;
-      const auto words = halves_of<Words>(ops::read<uint32_t>(own), ops::read<uint32_t>(own + 4));
-      zeros = Signed(words << Words{24, 16, 8, 0, 24, 16, 8, 0}) >> 24;
-    }
-    offset += __builtin_convertvector(zeros + origin, Floats) *
-              vector_at(w.scales + column * w.groups + group) * vector_at(sums + group);
-  }
-  float rest = 0;
-  for (; group < w.groups; ++group)
-    rest += float(w.zero(column, group) + origin) * w.scale(column, group) * sums[group];
-  return total_of(offset) + rest;
-}
+constexpr int kBytesAhead = 4096;
 
 // Four sums at a time keep the processor busy: of as many columns as the rows leave.
-template <int kInAWord, int kRows>
+template <class Format, int kRows>
 AOTI_VECTORS void multiply_columns(const FewRows& p, float* out, int64_t first, int64_t end) {
-  constexpr int kColumns = 4 / kRows, kSpan = kLanes * kInAWord;
+  constexpr int kColumns = 4 / kRows;
   const ops::QuantizedWeights w = p.weights;
-  const int halves_in_a_group = w.group_size / (kSpan / 2);
-  const int64_t row_bytes = w.row_bytes();
-  const float one = 1, *all_values = p.values.data<float>();
+  const int64_t spans = w.depth / Format::kSpan, row_bytes = w.row_bytes();
+  const int spans_in_a_group = std::max(w.group_size / Format::kSpan, 1);
+  // Without scales, all columns stay at one group.
+  const float ones[] = {1, 1}, *scales = w.scales ? w.scales : ones;
+  const int groups = w.scales ? w.groups : 0;
+  const int groups_in_a_span = std::min(std::max(Format::kSpan / w.group_size, 1), groups);
   for (int64_t column = first; column < end; column += kColumns) {
-    const uint8_t* codes[kColumns];
-    const float* scales[kColumns];
-    for (int c = 0; c < kColumns; ++c) {
-      const int64_t own = std::min(column + c, end - 1);
-      codes[c] = w.codes + own * row_bytes, scales[c] = w.scales ? w.scales + own * w.groups : &one;
-    }
+    // Past the end, the last column again.
+    int64_t others[kColumns];
+    for (int c = 0; c < kColumns; ++c) others[c] = std::min<int64_t>(c, end - 1 - column);
     for (int row = 0; row < p.rows; row += kRows) {
-      const float* values = all_values + row * w.depth;
+      const auto* values = p.values.data<typename Format::Values>() + row * spans;
+      const uint8_t* codes = w.codes + column * row_bytes;
       Floats sums[4] = {};
-      int group = 0, left = halves_in_a_group;
-      for (int64_t at = 0; at < row_bytes; at += sizeof(Words), values += kSpan) {
-        Floats parts[4] = {};
+      int64_t group = column * groups;
+      for (int span = 0, left = spans_in_a_group; span < spans; ++span) {
+        for (int c = 0; c < kColumns; c += 2)
+          __builtin_prefetch(codes + kBytesAhead + (span * kColumns + c) * sizeof(Words));
 #pragma GCC unroll 4
-        for (int c = 0; c < kColumns; ++c) __builtin_prefetch(codes[c] + at + 8 * row_bytes);
-#pragma GCC unroll 32
-        for (int i = 0; i < 4 * kInAWord; ++i) {
-          const int n = i / 4, c = i % 4 / kRows, r = i % kRows;
-          (kInAWord > 2 ? parts : sums)[i % 4] +=
-              weights_in<kInAWord>(vector_at<Words>(codes[c] + at), n) *
-              vector_at(values + r * w.depth + n * kLanes);
+        for (int i = 0; i < 4; ++i) {
+          const int64_t other = others[i / kRows], own = group + other * groups;
+          Format::add(sums[i], vector_at<Words>(codes + other * row_bytes + span * sizeof(Words)),
+                      values[i % kRows * spans + span], scales, w.zeros, own);
         }
-        if constexpr (kInAWord > 2) {
-          const int low = group;
-          if (--left == 0) ++group, left = halves_in_a_group;
-#pragma GCC unroll 4
-          for (int i = 0; i < 4; ++i)
-            sums[i] +=
-                parts[i] * halves_of<Floats>(scales[i / kRows][low], scales[i / kRows][group]);
-          if (--left == 0) ++group, left = halves_in_a_group;
-        }
+        if (--left == 0) group += groups_in_a_span, left = spans_in_a_group;
       }
+      const Floats totals = totals_of(sums);
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
-        const int64_t own_column = column + i / kRows;
-        const int own_row = row + i % kRows;
-        if (own_column >= end || own_row >= p.rows) continue;
-        const float offset = w.zeros || kInAWord == 8 ? offset_of(p, own_column, own_row) : 0;
-        out[own_row * w.columns + own_column] = total_of(sums[i]) - offset;
+        if (row + i % kRows < p.rows)
+          out[(row + i % kRows) * w.columns + column + others[i / kRows]] = totals[i];
       }
     }
   }
+}
+
+template <class Format>
+std::optional<FewRows> prepared(const Tensor& x, const ops::QuantizedWeights& w) {
+  using Values = typename Format::Values;
+  if (w.depth % Format::kSpan) return std::nullopt;
+  const auto rows = static_cast<int>(x.sizes[0]);
+  const int at_once = rows > 2 ? 4 : rows;
+  const int64_t spans = w.depth / Format::kSpan, count = round_up(rows, at_once) * spans;
+  const FewRows p{w, rows, device().empty({count, sizeof(Values)}, DType::k_uint8),
+                  at_once == 4   ? multiply_columns<Format, 4>
+                  : at_once == 2 ? multiply_columns<Format, 2>
+                                 : multiply_columns<Format, 1>};
+  Values* values = p.values.data<Values>();
+  for (int64_t i = 0; i < rows * spans; ++i)
+    Format::lay_out(values[i], x.data<float>() + i * Format::kSpan);
+  std::fill(values + rows * spans, values + count, Values{});
+  return p;
+}
+
+template <int kInAWord, int kGroups>
+std::optional<FewRows> prepared_whole(const Tensor& x, const ops::QuantizedWeights& w) {
+  if (!w.zeros) return prepared<WholeFormat<kInAWord, kGroups, false> >(x, w);
+  return w.scales ? prepared<WholeFormat<kInAWord, kGroups, true> >(x, w) : std::nullopt;
 }
 
 AOTI_VECTORS void multiply_row(float* out, const float* a, const Block<float>& b, int64_t columns,
                                int64_t depth, float beta, float alpha) {
-  for (int64_t column = 0; b.transposed && column < columns; ++column) {
-    Floats sum{};
-    for (int64_t k = 0; k < depth; k += kLanes)
-      sum += vector_at(a + k) * vector_at(b.data + column * b.leading + k);
-    out[column] = alpha * total_of(sum) + (beta == 0 ? 0 : beta * out[column]);
+  for (int64_t first = 0; b.transposed && first < columns; first += 4) {
+    Floats sums[4] = {};
+    for (int64_t k = 0; k < depth; k += kLanes) {
+      for (int i = 0; i < 4; ++i)
+        sums[i] +=
+            vector_at(a + k) * vector_at(b.data + std::min(first + i, columns - 1) * b.leading + k);
+    }
+    const Floats totals = alpha * totals_of(sums);
+    for (int i = 0; i < 4 && first + i < columns; ++i)
+      out[first + i] = totals[i] + (beta == 0 ? 0 : beta * out[first + i]);
   }
   for (int64_t column = 0; !b.transposed && column < columns; column += 4 * kLanes) {
     Floats sums[4] = {};
@@ -150,57 +109,21 @@ AOTI_VECTORS void multiply_row(float* out, const float* a, const Block<float>& b
     }
     for (int i = 0; i < 4; ++i) {
       float* own = out + column + i * kLanes;
-      const Floats result = alpha * sums[i] + (beta == 0 ? Floats{} : beta * vector_at(own));
-      std::memcpy(own, &result, sizeof(result));
+      store(own, alpha * sums[i] + (beta == 0 ? Floats{} : beta * vector_at(own)));
     }
   }
-}
-
-template <int kInAWord>
-FewRows prepared(const Tensor& x, const ops::QuantizedWeights& w) {
-  const auto rows = static_cast<int>(x.sizes[0]);
-  const int at_once = rows > 2 ? 4 : rows;
-  const FewRows p{w, rows,
-                  device().empty({int64_t(round_up(rows, at_once)), w.depth}, DType::k_float32),
-                  device().empty({rows, w.groups}, DType::k_float32),
-                  at_once == 4   ? multiply_columns<kInAWord, 4>
-                  : at_once == 2 ? multiply_columns<kInAWord, 2>
-                                 : multiply_columns<kInAWord, 1>};
-  const float* given = x.data<float>();
-  float* values = p.values.data<float>();
-  for (int64_t start = 0; start < x.numel(); start += kLanes * kInAWord) {
-    for (int n = 0; n < kInAWord; ++n) {
-      const int place = kInAWord == 8 ? n % 4 * 2 + n / 4 : n;
-      const float factor = kInAWord == 8 ? 1.0f / float(1 << n % 7 * 4) : 1;
-      for (int lane = 0; lane < kLanes; ++lane)
-        *values++ = given[start + lane * kInAWord + place] * factor;
-    }
-  }
-  std::fill(values, p.values.data<float>() + p.values.numel(), 0.0f);
-  for (int64_t group = 0; kInAWord > 2 && group < p.group_sums.numel(); ++group) {
-    float sums[4] = {};
-    for (int i = 0; i < w.group_size; ++i) sums[i % 4] += *given++;
-    p.group_sums.data<float>()[group] = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  }
-  return p;
 }
 
 }  // namespace
 
 std::optional<FewRows> FewRows::of(const Tensor& x, const ops::QuantizedWeights& w) {
-  const int in_a_word = w.format == DType::k_uint8      ? 8
-                        : w.format == DType::k_int8     ? 4
-                        : w.format == DType::k_bfloat16 ? 2
-                                                        : w.format == DType::k_float32;
-  if (!in_a_word || x.dtype != DType::k_float32 || x.sizes[0] > kMost ||
-      w.depth % (kLanes * in_a_word) || w.group_size % (kLanes / 2 * in_a_word) ||
-      (in_a_word == 1 && x.sizes[0] == 1) || !AOTI_HAS_VECTORS) {
-    return std::nullopt;
-  }
-  return (in_a_word == 8   ? prepared<8>
-          : in_a_word == 4 ? prepared<4>
-          : in_a_word == 2 ? prepared<2>
-                           : prepared<1>)(x, w);
+  if (x.dtype != DType::k_float32 || x.sizes[0] > kMost || !AOTI_HAS_VECTORS) return std::nullopt;
+  if (w.format == DType::k_uint8 && w.group_size == 32) return prepared_whole<8, 2>(x, w);
+  if (w.format == DType::k_uint8 && w.group_size % 64 == 0) return prepared_whole<8, 1>(x, w);
+  if (w.format == DType::k_int8 && w.group_size % 32 == 0) return prepared_whole<4, 1>(x, w);
+  if (w.format == DType::k_bfloat16) return prepared<PlainFormat<2> >(x, w);
+  if (w.format == DType::k_float32 && x.sizes[0] > 1) return prepared<PlainFormat<1> >(x, w);
+  return std::nullopt;
 }
 
 bool multiply_small_block(const Block<float>& out, const Block<float>& a, const Block<float>& b,

@@ -18,8 +18,7 @@ class FewRows {
 
   ops::QuantizedWeights weights;
   int rows;
-  Tensor values;      // Each row, in the order in which its weights come out of a vector.
-  Tensor group_sums;  // Of each row, for the zeros to multiply.
+  Tensor values;  // Each row, as its format in row_formats.h lays it out.
   void (*kernel)(const FewRows&, float* out, int64_t first, int64_t end);
 };
 

@@ -160,7 +160,12 @@ class Quantized(Cases):
             "int_mm": torch._int_mm(whole, self.codes.T),
             "scaled_mm": scaled,
         }
+        places = torch.arange(2240, device=x.device)
+        spread = x[:1] * torch.exp2(places % 24 - 16.0).to(self.dtype)
+        broken = x[:1].masked_fill(places == 77, torch.nan)
         for name, pair in self.layers.items():
+            cases[f"{name}_spread_1"] = pair[0](spread)
+            cases[f"{name}_not_finite"] = pair[0](broken).isfinite()
             for rows in (x[:1], x[:3], x[:11], x):
                 cases[f"{name}_{len(rows)}"] = torch.cat([layer(rows) for layer in pair], -1)
         return cases

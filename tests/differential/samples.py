@@ -25,6 +25,8 @@ LEFT_OUT = re.compile(
 UNINITIALISED = re.compile(r"empty_|^empty|new_empty|^resize")
 # Among equal values, which few floats are, any position is right.
 ANY_OF_EQUALS = re.compile(r"^(kthvalue|median|nanmedian|mode|topk|sort|argsort)/")
+# Outside training, eager returns saved statistics only on a GPU.
+DIFFERS_ON_A_GPU = re.compile(r"^native_batch_norm/")
 
 
 class NoticingDraws(TorchDispatchMode):
@@ -136,6 +138,8 @@ def compared(module, samples):
     for sample, tensors in zip(samples, inputs, strict=True):
         with torch.no_grad(), NoticingDraws() as eager:
             expected = pytree.tree_leaves(sample(tensors))
+            if module.device == "cuda" and DIFFERS_ON_A_GPU.search(sample.name):
+                expected = pytree.tree_leaves(sample([each.cuda() for each in tensors]))
         has_values = not (eager.has_drawn or UNINITIALISED.search(sample.name))
         actual = [next(outputs) for _ in expected]
         if ANY_OF_EQUALS.search(sample.name) and tensors[0].dtype != torch.float32:

@@ -131,6 +131,9 @@ def _options(settings: Settings) -> dict[str, Any]:
         }
     newer: dict[str, Any] = {
         "aot_inductor.enable_line_tables": False,
+        # Code for debugging Inductor, which runs only if a variable asks, and is slow to compile.
+        "size_asserts": False,
+        "alignment_asserts": False,
         "eager_numerics.disable_ftz": True,  # Or a GPU's logarithm takes 1e-40 for zero.
         # Models run in graphs, where a library's cost of launching does not count against it.
         "autotune_cudagraph_benchmarking": settings.autotune,

@@ -1,5 +1,6 @@
 """Calls for which torch would trace a needless or a wrong assumption, put another way."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -28,6 +29,16 @@ def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "if_neces
 def _masked_select(input: Tensor, mask: Tensor, **named: Any) -> Tensor:
     """torch asserts that no more are selected than the input holds, before broadcasting."""
     return torch.masked_select(*torch.broadcast_tensors(input, mask), **named)  # type: ignore[no-untyped-call]
+
+
+@RULES.replace(torch.combinations)
+def _combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Any:
+    """torch selects them with a mask, as if their number depended on the values."""
+    if input.dim() != 1 or not isinstance(input.shape[0], int) or r < 1:
+        return NotImplemented
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    places = torch.tensor([*choose(range(len(input)), r)], dtype=torch.int64, device=input.device)
+    return input[places.view(-1, r)]
 
 
 @RULES.replace(functional.interpolate)
