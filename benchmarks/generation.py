@@ -1,7 +1,8 @@
 """Tokens a second through Generator and the server, on seeded weights of a real model's shape.
 
 `export NAME...` writes and verifies the folders, which can be done side by side. `time NAME...`
-takes turns. With --llama-cpp, both do the same for llama.cpp.
+takes turns. With --llama-cpp, both do the same for llama.cpp. `profile NAME...` shows what each
+kernel adds to a token's time on a GPU.
 """
 
 import argparse
@@ -88,6 +89,19 @@ def alone(folder: Path, lengths: list[int], threads: int, is_brief: bool) -> dic
     return {name: median_of(way) for name, way in ways.items()}
 
 
+def profile(folder: Path, lengths: list[int]) -> None:
+    from benchmarks import kernel_times
+
+    generator = executorch_aoti.Generator(folder, max_length=CACHE, speculate=False)
+    for prompt in map(prompt_of, lengths):
+        decoding(generator, prompt)
+        answer = generator.complete(prompt, max_tokens=ANSWER + 1)
+        answer.step()
+        print(f"{folder.name} after {len(prompt)} tokens, in microseconds a token:")
+        for name, time_taken in kernel_times.of(functools.partial(list, answer)).most_common(8):
+            print(f"{time_taken / ANSWER:9.1f}  {name}")
+
+
 def served(folder: Path) -> dict[str, float]:
     """Whole replies, with their prompts. They are sampled, so that nothing is guessed."""
     command = [sys.executable, "-m", "buildkit", "serve", str(folder), "--port", "0"]
@@ -130,7 +144,7 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, dict[str, fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.generation", description=__doc__)
-    parser.add_argument("job", choices=["export", "time"])
+    parser.add_argument("job", choices=["export", "time", "profile"])
     parser.add_argument(
         "names", nargs="+", help="of generation_models.py; each may end in -int4, -int8 or -fp8"
     )
@@ -146,6 +160,8 @@ def main() -> None:
     for name in options.names:
         if options.job == "export":
             export(name, options.folder / name, options)
+        elif options.job == "profile":
+            profile(options.folder / name, options.lengths)
         else:
             print(
                 json.dumps({"model": name, **measure(options.folder / name, options)}), flush=True
