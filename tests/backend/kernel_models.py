@@ -161,7 +161,7 @@ class Quantized(Cases):
             "scaled_mm": scaled,
         }
         places = torch.arange(2240, device=x.device)
-        spread = x[:1] * torch.exp2(places % 24 - 16.0).to(self.dtype)
+        spread = x[:1] * torch.exp2(places % 24 - 21.0).to(self.dtype)
         broken = x[:1].masked_fill(places == 77, torch.nan)
         for name, pair in self.layers.items():
             cases[f"{name}_spread_1"] = pair[0](spread)

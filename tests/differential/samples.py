@@ -138,7 +138,7 @@ def compared(module, samples):
     for sample, tensors in zip(samples, inputs, strict=True):
         with torch.no_grad(), NoticingDraws() as eager:
             expected = pytree.tree_leaves(sample(tensors))
-            if module.device == "cuda" and DIFFERS_ON_A_GPU.search(sample.name):
+            if module.device != "cpu" and DIFFERS_ON_A_GPU.search(sample.name):
                 expected = pytree.tree_leaves(sample([each.cuda() for each in tensors]))
         has_values = not (eager.has_drawn or UNINITIALISED.search(sample.name))
         actual = [next(outputs) for _ in expected]
