@@ -30,6 +30,7 @@ def run(tmp_path, cache):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/uv").symlink_to(tool("uv"))
     usual = {"BUILDKIT_CACHE_DIR": cache, "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    usual["VIRTUAL_ENV"] = ""  # nox sets it, and an install would go there.
 
     def run(*command, **variables):
         env = os.environ | {name: str(value) for name, value in (usual | variables).items()}

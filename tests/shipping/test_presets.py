@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+SOURCES = ROOT / "backends/python/executorch_aoti"
 
 
 def cmake(*arguments):
@@ -16,8 +17,9 @@ def cmake(*arguments):
 
 
 def installed_files(folder):
-    names = {file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()}
-    return {name for name in names if not name.endswith((".py", ".pyc", ".pyi", "py.typed"))}
+    """Without those of the Python package, which CMake does not install."""
+    files = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return {name for name in files if name.suffix != ".pyc" and not (SOURCES / name).exists()}
 
 
 @pytest.fixture
