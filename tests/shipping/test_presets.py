@@ -19,7 +19,11 @@ def cmake(*arguments):
 def installed_files(folder):
     """Without those of the Python package, which CMake does not install."""
     files = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
-    return {name for name in files if name.suffix != ".pyc" and not (SOURCES / name).exists()}
+    return {
+        name
+        for name in files
+        if name.suffix not in (".py", ".pyc") and not (SOURCES / name).exists()
+    }
 
 
 @pytest.fixture
