@@ -185,7 +185,7 @@ def coverage() -> Iterator[str]:
         - **operators** and **layers** are PyTorch's own float32 samples (OpInfo and ModuleInfo), up
           to three of each and every second one strided, without matrix factorisations and sparse
           tensors. Those that `torch.export` does not accept are not counted. The GPU, an H100
-          or H200, has up to two samples of each operator, and no layers.""")
+          or H200, has up to two samples of each operator, and one of each layer.""")
     files = sorted((DOCS.parent / "tests/differential/results").glob("*.json"))
     runs = {tuple(file.stem.split("-", 1)): json.loads(file.read_bytes()) for file in files}
     rows = []
