@@ -116,7 +116,7 @@ def _calls(node: Any, target: Any) -> bool:
 
 
 def _is_power(node: Node, exponent: float) -> bool:
-    return _calls(node, aten.pow.Tensor_Scalar) and node.args[1] == exponent
+    return _calls(node, aten.pow.Tensor_Scalar) and node.args[1:] == (exponent,)
 
 
 def _operands(node: Node, target: Any) -> list[Any]:
