@@ -137,7 +137,12 @@ def test_programs_under_compute_sanitizer(operators, own_kernels, stock_programs
 @pytest.mark.sanitizer
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 @pytest.mark.parametrize(
-    "program", ["mobile_bfloat16", "long_attention_bfloat16", "quantized_bfloat16"], indirect=True
+    "program",
+    [
+        f"{name}_bfloat16"
+        for name in ("mobile", "long_attention", "quantized", "decoder_layers", "streamed")
+    ],
+    indirect=True,
 )
 def test_specialised_kernels_stay_in_bounds(program):
     assert_clean("memcheck", RUNNER, program.path)
