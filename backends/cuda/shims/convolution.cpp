@@ -2,11 +2,11 @@
 // kernel for small products: whichever measures fastest.
 #include <algorithm>
 
-#include "ops/aligned.h"
 #include "cuda/shims/cudnn_graph.h"
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/epilogue.h"
 #include "cuda/shims/small_product.h"
+#include "ops/aligned.h"
 
 namespace executorch_aoti::cuda {
 namespace {

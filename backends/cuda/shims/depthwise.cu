@@ -4,8 +4,8 @@
 #include <cuda_fp16.h>
 
 #include "cuda/kernels/launch.cuh"
-#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
+#include "ops/aligned.h"
 
 namespace executorch_aoti::cuda {
 namespace {

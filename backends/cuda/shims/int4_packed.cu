@@ -5,8 +5,8 @@
 // shuffling: nibbles i and i + 4 are the pair for register i. A weight is (q - 8) * scale + zero,
 // with those two from bfloat16 [depth / group][columns][2].
 #include "cuda/kernels/few_rows.cuh"
-#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
+#include "ops/aligned.h"
 
 namespace executorch_aoti::cuda {
 namespace {

@@ -62,7 +62,8 @@ struct NewHeads {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const float crossed = other.values[i] * sin.values[i];
-      if (turns) own.values[i] = own.values[i] * cos.values[i] + (is_first_half ? -crossed : crossed);
+      if (turns)
+        own.values[i] = own.values[i] * cos.values[i] + (is_first_half ? -crossed : crossed);
     }
     if (exists) *reinterpret_cast<Packet<T, 8>*>(to + column) = converted<T>(own);
   }

@@ -42,7 +42,8 @@ __global__ void __launch_bounds__(32 * kMostWarps) add_and_norm(const Norms<T> p
   if (p.addend_scale) addend = converted<float>(normed(addend, addend_scale, by_warp[0]));
 #pragma unroll
   for (int i = 0; i < 8; ++i) total.values[i] += addend.values[i];
-  const Packet<T, 8> kept = converted<T>(total), result = normed(converted<float>(kept), scale, by_warp[1]);
+  const Packet<T, 8> kept = converted<T>(total),
+                     result = normed(converted<float>(kept), scale, by_warp[1]);
   if (!exists) return;
   *reinterpret_cast<Packet<T, 8>*>(p.total + at) = kept;
   *reinterpret_cast<Packet<T, 8>*>(p.normed + at) = result;

@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <mutex>
 
-#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/small_product.h"
 #include "cuda/shims/streamed_products.h"
 #include "cuda/shims/vendor.h"
+#include "ops/aligned.h"
 #include "ops/matrix.h"
 
 #define AOTI_CUBLAS(name, ...) check(cublas().name(__VA_ARGS__), #name)

@@ -1,9 +1,9 @@
 // Many rows wait on arithmetic, so their weights are unpacked a part at a time for cuBLASLt.
 #include "cuda/kernels/mma.cuh"
-#include "ops/aligned.h"
 #include "cuda/shims/declarations.h"
 #include "cuda/shims/products.h"
 #include "cuda/shims/streamed_products.h"
+#include "ops/aligned.h"
 
 namespace executorch_aoti::cuda {
 namespace {
