@@ -134,7 +134,7 @@ def test_chunks_that_do_not_divide_a_length_reach_its_end(device, edges):
 
 def test_int4_layers_that_are_merged_stay_packed(device, edges):
     model, (x,) = edges.model["siblings"]
-    assert error(edges.load().method("siblings")(x)[0], model(x)) < 1e-5
+    assert error(edges.load().method("siblings")(x)[0], model(x)) < 1e-4  # x keeps 15 bits.
     assert edges.path.with_suffix(".ptd").stat().st_size < 0.6 * 2 * 512 * 512
 
 
