@@ -15,6 +15,9 @@ namespace {
 // Less work takes about as long as waking a thread does, and on a busy machine far less.
 constexpr size_t kFewestBytesToShare = 256 << 10;
 constexpr int64_t kFewestMultiplicationsToShare = 1 << 21;
+// OpenMP's threads spin for a while after a loop, and then need no waking.
+constexpr auto kSpinning = std::chrono::microseconds(200);
+constexpr int64_t kFewestMultiplicationsWhileSpinning = 1 << 17;
 
 // On a busy machine, each of OpenMP's loops can wait a time slice for a thread that has no core.
 // After such a stall it rests for many times as long, and only our own threads share work.
@@ -32,8 +35,11 @@ int HostDevice::threads_for(int64_t multiplications) const {
 
 void HostDevice::share(int64_t count, int64_t multiplications, const Task& task) {
   const int wanted = threads_for(multiplications);
-  count > 1 && wanted > 1 && may_use_openmp() ? share_on_openmp(count, task)
-                                              : share_out(count, wanted, task);
+  const bool is_worth_sharing =
+      wanted > 1 ||
+      (multiplications >= kFewestMultiplicationsWhileSpinning && Clock::now() < spinning_until_);
+  count > 1 && is_worth_sharing&& may_use_openmp() ? share_on_openmp(count, task)
+                                                   : share_out(count, wanted, task);
 }
 
 bool HostDevice::may_use_openmp() const {
@@ -42,6 +48,7 @@ bool HostDevice::may_use_openmp() const {
 
 void HostDevice::share_on_openmp(int64_t count, const Task& task) {
   const auto wasted = share_out(count, threads, task, openmp_->parallel);
+  spinning_until_ = Clock::now() + kSpinning;
   if (wasted < kStall) return;
   crowded_until_ = Clock::now() + std::min(kRestForAStall * wasted, kLongestRest);
   openmp_->set_threads(1);

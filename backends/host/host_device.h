@@ -39,7 +39,7 @@ class HostDevice final : public Device {
 
   std::optional<OpenMp> openmp_;
   bool awaits_a_large_tensor_ = false;
-  Clock::time_point crowded_until_;
+  Clock::time_point crowded_until_, spinning_until_;
   Arena arena_{allocate_host, allocate_host};
 };
 
