@@ -89,4 +89,13 @@ def test_experts_that_a_loop_routes_to(tmp_path):
         def forward(self, x):
             return sum(x * expert for expert in x.argmax(1).unique())
 
-    assert "batched_mm" in str(refusal(Experts(), (X,), tmp_path))
+    assert "runs every expert" in str(refusal(Experts(), (X,), tmp_path))
+
+
+def test_experts_of_transformers_that_a_loop_routes_to(tmp_path):
+    from transformers import MixtralConfig, MixtralModel
+
+    sizes = {"vocab_size": 40, "hidden_size": 64, "intermediate_size": 16, "num_hidden_layers": 1}
+    model = MixtralModel(MixtralConfig(**sizes, use_cache=False))
+    model.set_experts_implementation("eager")
+    assert "batched_mm" in str(refusal(model, (torch.randint(40, (1, 5)),), tmp_path))

@@ -43,10 +43,9 @@ _RECURRENT = (
     "A recurrent layer is unrolled, so its length cannot be dynamic. Pad to one length, export a "
     "method for each, or export one step and keep the hidden state in a buffer"
 )
-_EXPERTS = (
-    "This way of routing tokens to experts loops over a tensor's values. With transformers, call "
-    'model.set_experts_implementation("batched_mm"); else run every expert, and mask the results'
-)
+_EXPERTS = "This way of routing tokens to experts loops over a tensor's values. "
+_ANOTHER_ROUTING = 'Call model.set_experts_implementation("batched_mm")'
+_EVERY_EXPERT = "Export a module that runs every expert, and masks the results"
 
 
 @contextlib.contextmanager
@@ -88,5 +87,7 @@ def _fix(text: str, layers: list[nn.Module]) -> str:
         return _RECURRENT
     has_experts = any(re.search("(?i)expert|moe", type(layer).__name__) for layer in layers)
     if has_experts and re.search("data-dependent|DataDependent|grouped_mm", text):
-        return _EXPERTS
+        # transformers gives this attribute to the experts whose routing can be chosen.
+        has_a_choice = any(hasattr(layer, "has_gate") for layer in layers)
+        return _EXPERTS + (_ANOTHER_ROUTING if has_a_choice else _EVERY_EXPERT)
     return next((fix for words, fix in _FIXES.items() if re.search(words, text)), _ELSE)
