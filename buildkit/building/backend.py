@@ -87,6 +87,12 @@ def _variables(plan: Plan, python: str, tools: Path | None) -> dict[str, str]:
     variables = msvc_variables(plan.compiler.setup) if plan.compiler else {}
     if "CMAKE_CUDA_HOST_COMPILER" in plan.cmake.defines:
         variables["CUDAHOSTCXX"] = ""  # CMake would prefer it to the plan's choice
+    if searched := os.environ.get("CPATH"):  # It would come before the plan's toolkit.
+        variables["CPATH"] = os.pathsep.join(
+            each
+            for each in searched.split(os.pathsep)
+            if not os.access(Path(each, "cuda_runtime_api.h"), os.R_OK)
+        )
     folders = [*([tools / "bin", tools / "Scripts"] if tools else []), Path(python).parent]
     return variables | {
         **locations.writable_cache_home(),

@@ -133,3 +133,23 @@ def test_cuda_gets_its_own_options_and_the_default_architectures(fresh_project):
     defaults = {f"sm_{number}" for number in DEFAULT_ARCHITECTURES}
     assert set(re.findall(r"sm_\d+", log)) == defaults & set(known)
     assert "cudart_static" not in log
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs a CUDA toolkit")
+def test_no_part_of_another_toolkit_is_used(fresh_project, tmp_path):
+    other = tmp_path / "other"
+    files = {f"{folder}/cuda_runtime_api.h": "#error" for folder in ("a", "b", "c d", "e")}
+    for name, text in (files | {"lib/libcudart.so": "", "a-kept/a.h": ""}).items():
+        (other / name).parent.mkdir(parents=True)
+        (other / name).write_text(text)
+    flags = f'-I{other}/a -I {other}/b -I"{other}/c d" -isystem {other}/e -I{other}/a-kept'
+    result = fresh_project.configure(
+        {"": "buildkit_enable_cuda()\nbuildkit_executable(app SOURCES m.cpp DEPS CUDA::cudart)"},
+        files={
+            "m.cpp": "#include <a.h>\n#include <cuda_runtime_api.h>\n"
+            "int main() { return cudaGetLastError(); }"
+        },
+        env={"CXXFLAGS": flags, "CMAKE_PREFIX_PATH": str(other)},
+    )
+    assert result.returncode == 0, result.stdout
+    assert f"{other}/lib" not in fresh_project.compile()

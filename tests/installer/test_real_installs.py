@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
 import pytest
 
+from buildkit import PYTORCH_INDEX
 from buildkit.base.locations import cache_root
 from buildkit.planning.toolchain import conda_command
 from tests.installer.sandbox import BARE_PYTHON, ROOT, tool
@@ -164,13 +166,41 @@ def test_a_toolkit_from_wheels_builds_with_nothing_of_the_systems(run, tmp_path,
     assert in_new_shell.splitlines() == [f"{root}/bin/nvcc", str(root)]
 
 
-@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
-def test_the_cuda_12_route_through_conda_verifies(run, tmp_path):
-    conda = tmp_path / "conda"
-    packages = conda_command((12, 8)).split()[2:]
-    run("micromamba", "create", "-qy", "-p", conda, "--override-channels", *packages, "python=3.11")
-    active = ("micromamba", "run", "-p", conda, "python")
-    done = run(*active, ROOT / "install_executorch.py", "-m", "--json", TORCH_CUDA_ARCH_LIST="9.0")
+@pytest.fixture
+def conda(run, tmp_path):
+    if not shutil.which("micromamba"):
+        pytest.skip("needs micromamba")
+    prefix, packages = tmp_path / "conda", conda_command((12, 8)).split()[2:]
+    run(
+        "micromamba", "create", "-qy", "-p", prefix, "--override-channels", *packages, "python=3.11"
+    )
+    return prefix
+
+
+def install_in(conda, run, *flags, **variables):
+    command = ("micromamba", "run", "-p", conda, "python", ROOT / "install_executorch.py")
+    return run(*command, "-m", "--json", *flags, TORCH_CUDA_ARCH_LIST="9.0", **variables)
+
+
+def test_condas_toolkit_stays_out_of_a_build_with_another(run, conda):
+    (headers,) = conda.glob("targets/*/include")
+    done = install_in(conda, run, "--cuda", "13.0", CPATH=headers)
+    assert (done["cuda"]["version"], done["verified"]["ok"]) == ("13.0", True)
+    (runtime,) = conda.glob("lib/python3.11/site-packages/executorch_aoti/lib/libcudart.*")
+    assert b"libcudart.so.13" in runtime.read_bytes()
+
+
+@pytest.fixture
+def pytorchs_index():
+    base = os.environ.get("BUILDKIT_INDEX_BASE") or PYTORCH_INDEX
+    try:
+        urllib.request.urlopen(f"{base}/cu126/torch/", timeout=30).close()
+    except OSError as error:
+        pytest.skip(f"only PyTorch's index has a torch for CUDA 12: {error}")
+
+
+def test_the_cuda_12_route_through_conda_verifies(pytorchs_index, run, conda):
+    done = install_in(conda, run)
     assert done["compiler"]["path"].startswith(f"{conda}/")
     assert (done["cuda"]["version"], done["verified"]["ok"]) == ("12.8", True)
 
