@@ -35,11 +35,11 @@ int HostDevice::threads_for(int64_t multiplications) const {
 
 void HostDevice::share(int64_t count, int64_t multiplications, const Task& task) {
   const int wanted = threads_for(multiplications);
-  const bool is_worth_sharing =
-      wanted > 1 ||
-      (multiplications >= kFewestMultiplicationsWhileSpinning && Clock::now() < spinning_until_);
-  count > 1 && is_worth_sharing&& may_use_openmp() ? share_on_openmp(count, task)
-                                                   : share_out(count, wanted, task);
+  const bool needs_no_waking =
+      multiplications >= kFewestMultiplicationsWhileSpinning && Clock::now() < spinning_until_;
+  if (count > 1 && (wanted > 1 || needs_no_waking) && may_use_openmp())
+    return share_on_openmp(count, task);
+  share_out(count, wanted, task);
 }
 
 bool HostDevice::may_use_openmp() const {

@@ -66,8 +66,8 @@ endfunction()
 
 # An -I in CXXFLAGS, as conda writes one, comes before the -isystem of this toolkit's headers.
 function(_buildkit_drop_other_toolkits_headers)
-  find_file(own cuda_runtime_api.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE)
-  file(REAL_PATH "${own}" own)
+  list(GET CUDAToolkit_INCLUDE_DIRS 0 own)
+  file(REAL_PATH "${own}/cuda_runtime_api.h" own)
   string(REGEX MATCHALL " -I *(\"[^\"]*\"|'[^']*'|[^ ]+)" flags " ${CMAKE_CXX_FLAGS}")
   foreach(flag IN LISTS flags)
     string(REGEX REPLACE "^ -I *[\"']?|[\"']$" "" folder "${flag}")

@@ -171,9 +171,8 @@ def conda(run, tmp_path):
     if not shutil.which("micromamba"):
         pytest.skip("needs micromamba")
     prefix, packages = tmp_path / "conda", conda_command((12, 8)).split()[2:]
-    run(
-        "micromamba", "create", "-qy", "-p", prefix, "--override-channels", *packages, "python=3.11"
-    )
+    packages += ["python=3.11"]
+    run("micromamba", "create", "-qy", "-p", prefix, "--override-channels", *packages)
     return prefix
 
 
