@@ -134,7 +134,8 @@ def test_chunks_that_do_not_divide_a_length_reach_its_end(device, edges):
 
 def test_int4_layers_that_are_merged_stay_packed(device, edges):
     model, (x,) = edges.model["siblings"]
-    assert error(edges.load().method("siblings")(x)[0], model(x)) < 1e-4  # x keeps 15 bits.
+    tolerance = 5e-5 if device == "cpu" else 1e-5  # There, x is rounded to 16 bits.
+    assert error(edges.load().method("siblings")(x)[0], model(x)) < tolerance
     assert edges.path.with_suffix(".ptd").stat().st_size < 0.6 * 2 * 512 * 512
 
 
